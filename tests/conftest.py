@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.clouds import open_rig
 from tests.support.direct import go_without_pulumi
 from tests.support.sandbox import sandboxed
+from tests.support.servers import server_room
 
 settings.register_profile(
     "seeded",
@@ -67,3 +68,10 @@ def program():
 def rig(sample, tmp_path):
     with open_rig(tmp_path, sample) as rig:
         yield rig
+
+
+@pytest.fixture
+def start_server(program, tmp_path):
+    program("ssh")
+    with server_room(tmp_path, program("sshd")) as start:
+        yield start

@@ -23,4 +23,4 @@ def run(arguments: argparse.Namespace) -> None:
         output.say(f"{name} has no real machines. With them, Grafana would now be at http://127.0.0.1:{grafana}.")
         return
     addresses = f"Grafana:     http://127.0.0.1:{grafana}\nPrometheus:  http://127.0.0.1:{prometheus}"
-    hold_open(entrance.config, entrance.node, {grafana: GRAFANA_PORT, prometheus: PROMETHEUS_PORT}, addresses)
+    hold_open(entrance.config, entrance.node().name, {grafana: GRAFANA_PORT, prometheus: PROMETHEUS_PORT}, addresses)

@@ -24,9 +24,9 @@ def run(arguments: argparse.Namespace) -> None:
     if entrance.config is None:
         output.say(f"{name} has no real machines. With them, kubectl would now reach it at 127.0.0.1:{port}.")
         return
-    path = entrance.folder / "kubeconfig"
-    _write_privately(path, fetch_kubeconfig(entrance.config, entrance.node, name, port))
-    hold_open(entrance.config, entrance.node, {port: KUBERNETES_PORT}, f"export KUBECONFIG={shlex.quote(str(path))}")
+    path, head = entrance.folder / "kubeconfig", entrance.node().name
+    _write_privately(path, fetch_kubeconfig(entrance.config, head, name, port))
+    hold_open(entrance.config, head, {port: KUBERNETES_PORT}, f"export KUBECONFIG={shlex.quote(str(path))}")
 
 
 def _write_privately(path: Path, text: str) -> None:

@@ -34,18 +34,21 @@ COMMANDS = {
     "doctor": "check the accounts, Pulumi and ssh, and say what to fix",
     "sim": "inspect and steer the simulated clouds",
 }
+_TAKE_A_COMMAND = ("ssh", "exec", "run")  # which follows `--`, and reaches them as `arguments.command`
 _SIMULATE_HELP = "use the simulated clouds, which need no account (or set BROKER_SIMULATE=1)"
 
 
 class Command(Protocol):
     def add_arguments(self, parser: argparse.ArgumentParser) -> None: ...
 
-    def run(self, arguments: argparse.Namespace) -> None: ...
+    def run(self, arguments: argparse.Namespace) -> int | None:
+        """Returns a remote command's exit status, to pass on."""
 
 
 def run(words: Sequence[str] | None = None) -> int:
+    status = None
     try:
-        _dispatch(sys.argv[1:] if words is None else words)
+        status = _dispatch(sys.argv[1:] if words is None else words)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -61,7 +64,7 @@ def run(words: Sequence[str] | None = None) -> int:
         return _stop(Failed(f"{error.filename or 'A file'} cannot be used: {error.strerror or error}."))
     except KeyboardInterrupt:
         return _stop(Failed("Interrupted."))
-    return 0
+    return status or 0
 
 
 def _stop(error: BrokerError) -> int:
@@ -69,7 +72,7 @@ def _stop(error: BrokerError) -> int:
     return error.exit_code
 
 
-def _dispatch(words: Sequence[str]) -> None:
+def _dispatch(words: Sequence[str]) -> int | None:
     chosen = next((word for word in words if not word.startswith("-")), None)
     if chosen is not None and chosen not in COMMANDS:
         raise Misuse(f"{chosen[:40]!r} is not a command. {suggest(chosen, COMMANDS)}")
@@ -87,20 +90,25 @@ def _dispatch(words: Sequence[str]) -> None:
     if chosen is None:
         parser.parse_args(words)
         parser.print_help()
-        return
+        return None
 
     command = cast(Command, importlib.import_module(f"broker.cli.{chosen}"))
     subparsers.choices[chosen].add_argument("--simulate", action="store_true", help=_SIMULATE_HELP)
     command.add_arguments(subparsers.choices[chosen])
+    remote: Sequence[str] = []
+    if chosen in _TAKE_A_COMMAND and "--" in words:
+        words, remote = words[: words.index("--")], words[words.index("--") + 1 :]
     # The flag is taken wherever it stands: to miss it would rent real machines.
     arguments, strays = parser.parse_known_args([word for word in words if word != "--simulate"])
     if strays:
         flags = re.findall(r"--[a-z-]+", subparsers.choices[chosen].format_usage())
-        subparsers.choices[chosen].error(f"{strays[0][:40]!r} is not understood. {suggest(strays[0], flags)}")
+        fix = "Put `--` before the command." if chosen in _TAKE_A_COMMAND and strays[0][:1] != "-" else None
+        subparsers.choices[chosen].error(f"{strays[0][:40]!r} is not understood. {fix or suggest(strays[0], flags)}")
+    arguments.command = list(remote)
     arguments.simulate = "--simulate" in words or chosen == "sim" or _simulate_from_environment()
     if arguments.simulate:
         say("Simulated clouds: no real machine is rented, and no money is spent.")
-    command.run(arguments)
+    return command.run(arguments)
 
 
 def _simulate_from_environment() -> bool:

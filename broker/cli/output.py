@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from typing import TextIO
 
 from pricing.money import readable, rounded
 
@@ -38,6 +39,23 @@ def show(text: str) -> None:
         print(text, flush=True)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough; the work and its exit code still count
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def show_bytes(data: bytes) -> None:
+    """A remote program's output, as it is."""
+    _write_bytes(sys.stdout, data)
+
+
+def say_bytes(data: bytes) -> None:
+    _write_bytes(sys.stderr, data)
+
+
+def _write_bytes(stream: TextIO, data: bytes) -> None:
+    if isinstance(stream, io.TextIOWrapper):
+        stream.buffer.write(data)
+    else:
+        stream.write(data.decode(errors="replace"))
+    stream.flush()
 
 
 def wrapped(text: str) -> str:

@@ -1,6 +1,8 @@
-"""Finds the way in to a running cluster's first node. It takes no lock, so that a tunnel holds up no other command."""
+"""Finds the way in to a running cluster's nodes. It takes no lock, so that a long command holds up no other."""
 
 from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 
 from broker.clusters.namesakes import named
@@ -8,16 +10,60 @@ from broker.clusters.observe import look_at, provider_of
 from broker.clusters.readiness import require_ssh, ssh_config
 from broker.clusters.recipe import load_recipe
 from broker.errors import Failed, Misuse
+from broker.ledger.records import Order
+from broker.remote.link import Link
 from broker.spec.cluster import ClusterSpec
 from broker.workspace import Workspace
+from pricing.names import suggest
+
+STAND_INS = "stand_ins.ssh_config"
+
+
+@dataclass(frozen=True)
+class Station:
+    """A node, as the commands that work on it know it."""
+
+    name: str
+    machine: str  # changes when the node is replaced
+    group: str
+    address: str  # at which the other nodes reach it
+    gpu: str | None  # the catalog's name for the card that was ordered
+    gpus: int
+    billing: str  # on-demand, spot or own
+    is_lost: bool = False
 
 
 @dataclass(frozen=True)
 class Entrance:
+    name: str
+    cluster_id: str
     spec: ClusterSpec
     folder: Path
-    node: str
+    scheduler: str
+    nodes: list[Station]  # the first holds the scheduler
     config: Path | None  # None for a simulator or a mock, whose machines have no SSH
+    time_left: timedelta | None = None  # None where nothing is rented
+    cloud: str | None = None  # set only if the rented machines are that cloud's real ones
+
+    @cached_property
+    def link(self) -> Link:
+        if self.config is None:
+            raise Misuse(f"{self.name} has no real machines, so there is nothing to log in to.")
+        return Link(self.config)
+
+    @property
+    def living(self) -> list[Station]:
+        return [node for node in self.nodes if not node.is_lost]
+
+    def node(self, wanted: str | None = None) -> Station:
+        """By its name or its number; the first by default."""
+        by_name = {node.name: node for node in self.nodes}
+        node = self.nodes[0] if wanted is None else by_name.get(wanted) or by_name.get(f"{self.name}-{wanted}")
+        if node is None:
+            raise Misuse(f"{self.name} has no node {str(wanted)[:60]!r}. {suggest(str(wanted), list(by_name)[:20])}")
+        if node.is_lost:
+            raise Failed(f"{node.name} is lost. `broker status {self.name}` says more.")
+        return node
 
 
 def entrance_of(workspace: Workspace, name: str) -> Entrance:
@@ -27,9 +73,19 @@ def entrance_of(workspace: Workspace, name: str) -> Entrance:
         raise Failed(f"The address of {cluster.name} could not be checked. {sighting.problem}.")
     if cluster.state != "running":
         raise Misuse(f"{cluster.name} is not running. `{status}` says what became of it.")
-    if (head := cluster.members[0]).is_lost:
-        raise Failed(f"{head.node.name}, the first node, is lost. `{status}` says more.")
     provider, folder = provider_of(workspace, cluster), workspace.cluster_folder(cluster.id)
     require_ssh(provider)
     spec = load_recipe(folder).spec
-    return Entrance(spec, folder, head.node.name, ssh_config(workspace, provider, cluster.id))
+    nodes = [_station(spec, order) for order in cluster.members if order.run]
+    config = ssh_config(workspace, provider, cluster.id)
+    if workspace.simulated and (workspace.folder / STAND_INS).exists():
+        config = workspace.folder / STAND_INS
+    cloud = cluster.launch.account.cloud if provider.addresses_are_real else None
+    time_left = cluster.deadline - workspace.clock.now()
+    return Entrance(cluster.name, cluster.id, spec, folder, cluster.launch.scheduler, nodes, config, time_left, cloud)
+
+
+def _station(spec: ClusterSpec, order: Order) -> Station:
+    node, machine = order.node, order.run.id if order.run else ""
+    address = spec.network.cluster_address(node.private_ip) or node.private_ip
+    return Station(node.name, machine, node.group, address, node.gpu, node.gpus, node.billing, order.is_lost)

@@ -40,9 +40,7 @@ class SshGuests:
         return Activity(timedelta(seconds=int(found[1])), found[2]) if found else None
 
     def _ask(self, run: Run, command: str) -> str:
-        """The last line of the answer, since a user's shell profile may print others first."""
-        output = self.config and ssh.run(self.config, run.node.name, command)
-        return (output or "").strip().rpartition("\n")[2]
+        return ssh.last_line(ssh.run(self.config, run.node.name, command)) if self.config else ""
 
 
 @dataclass(frozen=True)

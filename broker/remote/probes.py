@@ -44,7 +44,7 @@ class SshProbe:
     def stage(self, node: str) -> str | None:
         # The mark tells the answer from whatever a shell profile prints.
         output = ssh.run(self.config, node, f'echo "stage: $(cat {STAGE_FILE})"')
-        return None if output is None else _last_line(output).partition("stage:")[2].strip()
+        return None if output is None else ssh.last_line(output).partition("stage:")[2].strip()
 
     def log_tail(self, node: str) -> str:
         """With what else explains the stage, since the machines may be gone a minute later."""
@@ -54,7 +54,7 @@ class SshProbe:
             questions.append((node, "tail -v -n 8 /var/lib/dkms/nvidia*/*/build/make.log"))
         if step == "join" and (explain := _EXPLANATIONS.get(self.plan.scheduler)):
             questions.append((self.plan.head.name, f"sudo -n {explain} | tail -n 8"))
-        return _printable("".join(ssh.run(self.config, asked, question) or "" for asked, question in questions))
+        return ssh.printable("".join(ssh.run(self.config, asked, question) or "" for asked, question in questions))
 
     def brief(self, node: str) -> bool:
         if node == self.plan.head.name and self.plan.extra_steps:
@@ -66,11 +66,11 @@ class SshProbe:
 
     def objection(self, nodes: Sequence[str]) -> str | None:
         head, command = self.plan.head.name, f"sudo -n {HEAD} settle {shlex.join(nodes)} 2>&1"
-        answer = _last_line(ssh.run(self.config, head, command, timeout_s=_SETTLE_TIMEOUT_S))
-        return None if answer == "whole" else _printable(answer) or f"{head} does not answer"
+        answer = ssh.last_line(ssh.run(self.config, head, command, timeout_s=_SETTLE_TIMEOUT_S))
+        return None if answer == "whole" else ssh.printable(answer) or f"{head} does not answer"
 
     def _ask(self, node: str, command: str, given: bytes) -> str:
-        return _last_line(ssh.run(self.config, node, f"sudo -n {command}", given=given))
+        return ssh.last_line(ssh.run(self.config, node, f"sudo -n {command}", given=given))
 
 
 class SimulatedProbe:
@@ -98,13 +98,3 @@ class SimulatedProbe:
 
     def objection(self, nodes: Sequence[str]) -> str | None:
         return None
-
-
-def _last_line(output: str | None) -> str:
-    return (output or "").strip().rpartition("\n")[2].strip()
-
-
-def _printable(text: str) -> str:
-    """A log holds progress bars, and control codes that would act on the user's terminal."""
-    lines = (line.rstrip("\r").rpartition("\r")[2].expandtabs() for line in text.rstrip().split("\n"))
-    return "\n".join("".join(filter(str.isprintable, line))[:300] for line in lines)

@@ -46,6 +46,17 @@ def client(config: Path) -> list[str]:
     return ["ssh", "-F", str(config), "-o", "BatchMode=yes", "-o", "ConnectTimeout=10"]
 
 
+def last_line(output: str | None) -> str:
+    """A user's shell profile may print other lines before an answer."""
+    return (output or "").strip().rpartition("\n")[2].strip()
+
+
+def printable(text: str) -> str:
+    """A log holds progress bars, and control codes that would act on the user's terminal."""
+    lines = (line.rstrip("\r").rpartition("\r")[2].expandtabs() for line in text.rstrip().split("\n"))
+    return "\n".join("".join(filter(str.isprintable, line))[:300] for line in lines)
+
+
 def _quoted(path: Path) -> str:
     escaped = str(path).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
     return f'"{escaped}"'

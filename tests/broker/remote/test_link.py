@@ -1,0 +1,39 @@
+"""The shared connection to a node, and the merging of nodes' output."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from broker.clusters.entrances import entrance_of
+from broker.remote.lines import Prefixed
+from broker.remote.link import Unreachable, on_each
+from broker.workspace import open_workspace
+from tests.support.servers import rented
+
+
+@pytest.mark.usefixtures("without_pulumi")
+def test_commands_share_a_connection_and_a_silent_node_spoils_no_other(start_server):
+    first, second = rented(start_server)
+    (first.home / ".bashrc").write_text("echo Welcome\n")
+    with open_workspace(print, simulate=True) as workspace:
+        link = entrance_of(workspace, "demo").link
+    assert len({link.ask("demo-0", "echo $SSH_CLIENT").out for _ in range(3)}) == 1
+    second.stop()
+    answer, silence = on_each(lambda node: link.ask(node, "pwd; echo no >&2; exit 3"), ["demo-0", "demo-1"])
+    assert (answer.status, answer.out.decode(), answer.err) == (3, f"{first.home}\n", "no")
+    assert isinstance(silence, Unreachable)
+    assert "demo-1 does not answer SSH" in str(silence)
+
+
+@given(st.lists(st.sampled_from([b"a", b"bc", b"\n", b"\r", b"\r\n", b"\nd\r", b"\xff"])))
+def test_output_is_the_same_however_it_is_cut_up(pieces):
+    def merged(chunks):
+        written = []
+        lines = Prefixed(b"n | ", written.append)
+        for chunk in chunks:
+            lines.feed(chunk)
+        lines.close()
+        return b"".join(written)
+
+    assert merged(pieces) == merged([b"".join(pieces)])
+    assert merged(pieces).replace(b"n | ", b"").rstrip(b"\n") == b"".join(pieces).rstrip(b"\n")

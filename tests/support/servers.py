@@ -1,0 +1,132 @@
+"""Real sshd servers on loopback, each with a home of its own, and a simulated cluster that they stand in for."""
+
+import getpass
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
+
+from broker.clusters.entrances import STAND_INS
+from broker.home import state_folder
+from tests.support.cli import broker, cluster_file
+from tests.support.sandbox import GUARD
+
+
+class Server:
+    """`bin` comes first on its PATH. The tests' own Python is its `python3`."""
+
+    def __init__(self, folder, sshd):
+        self.folder, self._sshd, self._process, self.user = folder, sshd, None, getpass.getuser()
+        self.home, self.bin, self.key = folder / "home", folder / "bin", folder / "key"
+        self.home.mkdir(parents=True)
+        self.bin.mkdir()
+        (folder / "authorized").write_text(write_key(self.key))
+        self.host_key = write_key(folder / "host_key")
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        self.path = f"{self.bin}:{Path(sys.executable).parent}:/usr/bin:/bin:/usr/sbin:/sbin"
+
+    def install(self, name, script):
+        (self.bin / name).write_text(f"#!/bin/sh\n{script}\n")
+        (self.bin / name).chmod(0o755)
+
+    def start(self):
+        variables = {
+            "HOME": self.home,
+            "PATH": self.path,
+            "PYTHONPATH": GUARD,
+            "OUTSIDE_CONNECTIONS_LOG": os.environ["OUTSIDE_CONNECTIONS_LOG"],
+            "TEST_SERVER": self.folder,
+        }
+        exports = "".join(f"export {name}={shlex.quote(str(value))}\n" for name, value in variables.items())
+        (self.folder / "login").write_text(f'{exports}cd\nexec /bin/bash -c "${{SSH_ORIGINAL_COMMAND:-bash}}"\n')
+        (self.folder / "sshd_config").write_text(
+            f"ListenAddress 127.0.0.1:{self.port}\nHostKey {self.folder}/host_key\nPidFile none\nStrictModes no\n"
+            f"AuthorizedKeysFile {self.folder}/authorized\nPasswordAuthentication no\nPrintMotd no\n"
+            f"KexAlgorithms curve25519-sha256\nSetEnv HOME={self.home}\nForceCommand . {self.folder}/login\n"
+        )
+        command = [self._sshd, "-D", "-e", "-f", self.folder / "sshd_config"]
+        self._process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+        assert "listening" in (line := self._process.stderr.readline()), line
+        self._process.stderr.close()
+
+    def stop(self):
+        """SSH is lost, with every open connection. What was left running in the background goes on."""
+        if self._process:
+            _kill([self._process.pid, *_connections(self._process.pid)])
+            self._process.wait()
+        self._process = None
+
+    def power_off(self):
+        self.stop()
+        mark = f"TEST_SERVER={self.folder}".encode()
+        for environment in Path("/proc").glob("[0-9]*/environ"):
+            with suppress(OSError):
+                if mark in environment.read_bytes().split(b"\0"):
+                    _kill([int(environment.parent.name)])
+
+
+def write_key(path):
+    """Returns the public half."""
+    key = Ed25519PrivateKey.generate()
+    path.touch(mode=0o600)
+    path.write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()))
+    return key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
+
+
+@contextmanager
+def server_room(folder, sshd):
+    """Yields a function that starts one more server."""
+    with ExitStack() as cleanup:
+        numbers = iter(range(100))
+
+        def start():
+            server = Server(folder / f"server{next(numbers)}", sshd)
+            cleanup.callback(server.power_off)
+            server.start()
+            return server
+
+        yield start
+
+
+def stand_in(servers, name="demo"):
+    """The simulated cluster's nodes are reached at these servers from now on."""
+    folder = state_folder(simulate=True)
+    known = servers[0].folder.parent / "known_hosts"
+    known.write_text("".join(f"[127.0.0.1]:{server.port} {server.host_key}\n" for server in servers))
+    hosts = (
+        f"Host {name}-{n}\n  Port {server.port}\n  IdentityFile {server.key}\n" for n, server in enumerate(servers)
+    )
+    rest = f"Host *\n  HostName 127.0.0.1\n  IdentitiesOnly yes\n  UserKnownHostsFile {known}\n"
+    (folder / STAND_INS).write_text("".join(hosts) + rest)
+
+
+def rented(start_server, nodes=2, groups=None, **keys):
+    """Launches `demo` on the simulated AWS, and returns the servers that are its nodes."""
+    groups = groups or f"[{{instance_type: g4dn.xlarge, nodes: {nodes}}}]"
+    broker("up", cluster_file(groups, **{"scheduler": "none", **keys}), "--yes")
+    servers = [start_server() for _ in range(nodes)]
+    stand_in(servers)
+    return servers
+
+
+def _connections(parent):
+    """The processes in which the sshd `parent` serves its connections."""
+    for status in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            name, _, fields = status.read_text().rpartition(")")
+            if int(fields.split()[1]) == parent and "(sshd" in name:
+                yield from (pid := int(status.parent.name), *_connections(pid))
+
+
+def _kill(pids):
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
