@@ -1,0 +1,1 @@
+"""The two ends of a copy. Either may be a node, so these modules keep to the standard library of Python 3.8."""

@@ -1,0 +1,121 @@
+"""The end of a copy that has the files: it lists them, and packs them into a tar stream."""
+
+from __future__ import annotations
+
+import errno
+import glob
+import os
+import posixpath
+import shutil
+import stat
+import sys
+import tarfile
+from pathlib import Path
+from typing import IO
+
+from broker.remote.copying.entries import CHUNK, OFFSET, PARTIAL, Part, Tree, described, digest, located, problem
+
+_NOTHING_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+
+def matches(pattern: str) -> dict[str, bool]:
+    """Whether each is a folder. A name that exists is taken as it is, whatever characters it has."""
+    path = str(located(pattern))
+    found = [path] if os.path.lexists(path) else sorted(glob.glob(path))  # noqa: PTH207
+    return {name: Path(name).is_dir() for name in found}
+
+
+def survey(path: str, *, hashed: bool) -> Tree | None:
+    """None if there is no such path. The copy must stand alone, so a link that leads out of it is followed."""
+    try:
+        located(path).lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    root = Path(os.path.realpath(located(path)))
+    if not stat.S_ISREG(located(path).stat().st_mode) and not root.is_dir():
+        raise OSError(0, "It is neither a file nor a folder", str(root))
+    tree = _empty(root)
+    pending: list[tuple[str, Path, dict[Path, str]]] = [("", root, {})]
+    while pending:
+        name, place, entered = pending.pop()
+        try:
+            pending += _visit(tree, name, place, entered, hashed=hashed)
+        except OSError as error:
+            tree["problems"].append(problem(root / name, error))
+    return tree
+
+
+def survey_names(root: Path, names: list[str]) -> Tree:
+    """Only these, and links just as they are."""
+    tree = _empty(root)
+    folders = {str(folder) for inner in names for folder in Path(inner).parents} - {"."}
+    for name in sorted({"", *folders, *names}):
+        try:
+            status = (root / name).lstat()
+            if stat.S_ISLNK(status.st_mode):
+                tree["links"][name] = os.readlink(root / name)  # noqa: PTH115
+            elif stat.S_ISDIR(status.st_mode):
+                tree["folders"][name] = status.st_mode & 0o777
+            elif stat.S_ISREG(status.st_mode):
+                tree["files"][name] = described(root / name, status, hashed=True)
+        except FileNotFoundError:  # such as an editor's temporary file
+            tree["left_out"].append(name)
+    return tree
+
+
+def pack(root: str, wanted: dict[str, Part | None], stream: IO[bytes] | None = None) -> list[str]:
+    """Leaves out the start of a file where the other end has it. Returns the problems."""
+    problems = []
+    with tarfile.open(fileobj=stream or sys.stdout.buffer, mode="w|", bufsize=CHUNK, encoding="utf-8") as tar:
+        for name, part in wanted.items():
+            try:
+                file = Path(root, name).open("rb")  # noqa: SIM115
+            except OSError as error:
+                problems.append(problem(Path(root, name), error))
+                continue
+            with file:
+                offset = part["size"] if part and digest(file, part["size"]) == part["sha256"] else 0
+                file.seek(offset)
+                status, member = os.fstat(file.fileno()), tarfile.TarInfo(name or ".")
+                member.size, member.mtime = max(0, status.st_size - offset), int(status.st_mtime)
+                member.mode, member.pax_headers = status.st_mode & 0o777, {OFFSET: str(offset)} if offset else {}
+                tar.addfile(member, file)
+    if stream is None:  # the reader takes whole chunks, and must not swallow the answer that follows
+        sys.stdout.buffer.write(bytes(CHUNK))
+    return problems
+
+
+def _empty(root: Path) -> Tree:
+    has_rsync = bool(shutil.which("rsync"))
+    return Tree(path=str(root), folders={}, files={}, links={}, left_out=[], problems=[], has_rsync=has_rsync)
+
+
+def _visit(
+    tree: Tree, name: str, place: Path, entered: dict[Path, str], *, hashed: bool
+) -> list[tuple[str, Path, dict[Path, str]]]:
+    """Returns what lies in it. `entered` names the root, and the folders outside it that links led to on the way."""
+    try:
+        status = place.stat()
+    except OSError as error:
+        if error.errno not in _NOTHING_THERE:
+            raise
+        tree["left_out"].append(name)
+        return []
+    if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
+        tree["left_out"].append(name)
+        return []
+    if place.is_symlink() or not name:
+        place = Path(os.path.realpath(place))
+        for folder in (folder for folder in (place, *place.parents) if folder in entered):
+            target = posixpath.join("/", entered[folder], place.relative_to(folder))
+            tree["links"][name] = posixpath.relpath(target, posixpath.dirname(f"/{name}"))
+            return []
+        if any(place in folder.parents for folder in entered):
+            raise OSError(0, f"It is a link to {place}, which holds the folder that is being copied")
+        entered = {**entered, place: name}
+    if stat.S_ISREG(status.st_mode):
+        tree["files"][name] = described(place, status, hashed=hashed)
+        return []
+    tree["folders"][name] = status.st_mode & 0o777
+    inside = sorted((inner for inner in place.iterdir() if inner.name != PARTIAL), reverse=True)
+    return [(posixpath.join(name, inner.name), inner, entered) for inner in inside]

@@ -1,0 +1,74 @@
+"""Reads the patterns of a .gitignore file. Each judges one name alone: the caller stays out of ignored folders."""
+
+import os
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+_TOKEN = re.compile(r"\\.|\[[!^]?+(?:\[:[a-z]+:\]|\\.|.)(?:\[:[a-z]+:\]|\\.|[^]])*\]|\*+|.", re.DOTALL)
+_CLASSES = {"alnum": "a-zA-Z0-9", "alpha": "a-zA-Z", "digit": "0-9", "lower": "a-z", "upper": "A-Z", "space": r"\s"}
+
+
+@dataclass(frozen=True)
+class Rule:
+    pattern: re.Pattern[str]  # for a whole path
+    ignores: bool
+    only_folders: bool
+
+    def matches(self, path: str, *, is_folder: bool) -> bool:
+        return (is_folder or not self.only_folders) and bool(self.pattern.fullmatch(path))
+
+
+def read_rules(file: Path, folder: Path) -> list[Rule]:
+    """The patterns are relative to `folder`."""
+    if not file.is_file():
+        return []
+    lines = os.fsdecode(file.read_bytes()).removeprefix("\ufeff").split("\n")
+    return [rule for line in lines if (rule := _rule(line.removesuffix("\r"), str(folder).rstrip("/")))]
+
+
+def is_ignored(rules: Sequence[Rule], path: str, *, is_folder: bool) -> bool:
+    return next((rule.ignores for rule in reversed(rules) if rule.matches(path, is_folder=is_folder)), False)
+
+
+def _rule(line: str, folder: str) -> Rule | None:
+    tokens = _TOKEN.findall(line.removeprefix("!"))
+    while tokens[-1:] == [" "]:
+        tokens.pop()
+    if only_folders := tokens[-1:] == ["/"]:
+        tokens.pop()
+    if not tokens or line.startswith("#") or "[" in tokens or "\\" in tokens:
+        return None
+    if tokens[0] != "/":
+        tokens = ["/", *tokens] if "/" in "".join(tokens) else ["/", "**", "/", *tokens]
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about sets such as [[a]
+            pattern = re.compile(re.escape(folder) + _expression(tokens), re.DOTALL)
+    except re.error:  # such as [z-a], which matches nothing in git either
+        return None
+    return Rule(pattern, not line.startswith("!"), only_folders)
+
+
+def _expression(tokens: list[str]) -> str:
+    parts = []
+    for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
+        if token.startswith("**") and before == "/" and after in ("/", ""):
+            parts.append("(?:.*/)?" if after else ".+")
+        elif token == "/" and parts[-1:] == ["(?:.*/)?"] and before != "/":
+            continue
+        elif token[0] == "[":
+            parts.append(_one_of(token[1:-1]))
+        else:
+            parts.append({"*": "[^/]*", "?": "[^/]"}.get(token[0]) or re.escape(token[-1]))
+    return "".join(parts)
+
+
+def _one_of(members: str) -> str:
+    def translate(found: re.Match[str]) -> str:
+        return _CLASSES.get(found[1], "") if found[1] else re.escape(found[0][-1])
+
+    is_negated = members[0] in "!^"
+    inside = re.sub(r"\[:([a-z]+):\]|\\.|[^-]", translate, members[is_negated:])
+    return f"(?!/)[{'^' * is_negated}{inside}]"

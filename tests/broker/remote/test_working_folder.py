@@ -1,0 +1,78 @@
+"""Which files of the working folder go to the nodes."""
+
+import os
+import random
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from broker.errors import Misuse
+from broker.remote.working_folder import files_of
+from tests.support.trees import AWKWARD, write_tree
+
+
+def test_random_rules_choose_what_git_chooses(program):
+    git, root, draw = program("git"), Path.cwd(), random.Random(1)
+    subprocess.run([git, "init", "-q"], check=True)
+    leaves = ["x.log", "x.py", "ab", "#c", "d ", "[e]"]
+    write_tree(root, [f"{folder}{leaf}" for folder in ("", "a/", "a/b/", "a/b/a/", "b/") for leaf in leaves])
+    steps = [
+        "a",
+        "b",
+        "*",
+        "**",
+        "*.log",
+        "x.*",
+        "?b",
+        "[a-b]",
+        "[!a]*",
+        "\\#c",
+        "#c",
+        "d\\ ",
+        "d ",
+        "\\[e]",
+        "[",
+        "a**b",
+    ]
+    steps += ["[[:alpha:]]b", "[]a]", "[z-a]", "\\"]
+
+    def rule():
+        path = "/".join(draw.choices(steps, k=draw.choice([1, 1, 2, 3])))
+        return draw.choice(["", "", "!", "/", "!/"]) + path + draw.choice(["", "", "/"])
+
+    for _ in range(60):
+        rules = {
+            name: "\n".join(rule() for _ in range(4)) for name in (".gitignore", "a/.gitignore", ".git/info/exclude")
+        }
+        write_tree(root, rules)
+        listed = subprocess.check_output([git, "ls-files", "-zo", "--exclude-standard"], text=True)
+        assert files_of(root) == sorted(listed.split("\0")[:-1]), rules
+
+
+def test_without_a_repository_only_what_a_job_can_use_is_chosen(sandbox):
+    root = write_tree(Path.cwd(), [*AWKWARD, "a.log", "keep.log", "data/big", "env/pyvenv.cfg", "state/ledger.db"])
+    write_tree(root, {".gitignore": "\ufeff*.log\r\n", ".brokerignore": "data/\n!keep.log", "../.gitignore": "*"})
+    os.mkfifo(root / "pipe")
+    (root / "link").symlink_to("data")
+    sandbox.setenv("BROKER_HOME", str(root / "state"))
+    sandbox.setenv("PATH", "")
+    assert files_of(root) == sorted([*AWKWARD, ".brokerignore", ".gitignore", "keep.log", "link"])
+
+
+def test_a_subfolder_keeps_its_repositorys_rules_and_a_submodule_has_its_own():
+    top = write_tree(Path.cwd(), {".git/info/exclude": "mine", ".gitignore": ".env\n*.bin\n/app/out\n"})
+    write_tree(top, {"app/lib/.git": "gitdir: ../../.git/modules/lib\n", ".git/modules/lib/info/exclude": "made"})
+    root = write_tree(top / "app", [".env", "mine", "out/x", "train.py", "lib/table.bin", "lib/made"])
+    assert files_of(root) == ["lib/table.bin", "train.py"]
+    write_tree(top, {".gitignore": "*\n.env\n"})
+    assert files_of(root) == ["lib/table.bin", "out/x", "train.py"]
+
+
+def test_a_folder_that_is_no_project_is_refused(sandbox):
+    for root in (Path.home(), Path.home().parent, Path("/"), Path(os.environ["BROKER_HOME"])):
+        with pytest.raises(Misuse, match="your project's own folder"):
+            files_of(root)
+    sandbox.setattr("broker.remote.working_folder.MOST_FILES", 3)
+    with pytest.raises(Misuse, match=r"over 3 files.*'images'.*\.brokerignore"):
+        files_of(write_tree(Path.cwd(), [f"images/{n}" for n in range(4)]))
