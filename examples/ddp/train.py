@@ -131,8 +131,9 @@ def train(model, task, device, precision, arguments):
     scaler = torch.amp.GradScaler(device.type, enabled=precision == torch.float16)
     parts = {"model": model, "optimizer": optimizer, "scaler": scaler}
     step = resume(parts)
-    # Without this flag DDP regroups the gradients after a run's first step, which changes how their sums round.
-    parallel = DistributedDataParallel(model, find_unused_parameters=device.type == "cpu")
+    parallel = DistributedDataParallel(model)
+    # DDP regroups the gradients after its first pass, which changes how their sums round. So that pass is no step.
+    parallel(task.batch(0, BATCH)[0]).sum().backward()
     while step < arguments.steps:
         step += 1
         inputs, labels = task.batch(step * ranks + dist.get_rank() + 1, BATCH)
