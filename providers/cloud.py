@@ -11,6 +11,13 @@ if TYPE_CHECKING:
     from providers.simulation.server import Simulator
 
 
+class ReclaimNotice(NamedTuple):
+    """The page of the metadata service that appears shortly before a spot machine is taken back."""
+
+    url: str
+    token: tuple[str, str, str] | None = None  # where to PUT for one, the header for its life, the header to show it in
+
+
 class Cloud(NamedTuple):
     connect: "Callable[[Account, str, Clock], Provider]"
     simulator: "Callable[[], Simulator]"
@@ -28,6 +35,7 @@ class Cloud(NamedTuple):
     memory: timedelta
     # Keys of an account in config.yaml that this cloud honours, besides site, regions and endpoint.
     account_keys: tuple[str, ...]
+    reclaim_notice: ReclaimNotice
     # Whether a machine that powers itself off is deleted. Otherwise it bills on.
     poweroff_ends_billing: bool = False
 

@@ -16,6 +16,7 @@ DOING: dict[Action | None, str] = {
     "rearm": "Setting the timers of",
     "replace": "Replacing the lost nodes of",
     "finish": "Checking the boot of",
+    "restart": "Restarting the jobs of",
 }
 _CSV_COLUMNS = ("name", "id", "owner", "cloud", "region", "in_ledger", "finding", "action", "outcome", "machines")
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from broker.clusters.scan import Find
 
-Action = Literal["end", "remove", "tidy", "rearm", "replace", "finish"]
+Action = Literal["end", "remove", "tidy", "rearm", "replace", "finish", "restart"]
 
 
 @dataclass(frozen=True)

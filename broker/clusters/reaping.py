@@ -18,7 +18,7 @@ from providers.errors import ProviderError
 from stacks.errors import EngineError
 
 # What bills goes first, and makes room under the limits for what is to be rented.
-_URGENCY = ("end", "tidy", "rearm", "replace", "remove", "finish", None)
+_URGENCY = ("end", "tidy", "rearm", "replace", "remove", "finish", "restart", None)
 _OUTCOMES = {"end": "was ended", "tidy": "was tidied", "replace": "has its lost nodes replaced"}
 
 

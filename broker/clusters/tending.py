@@ -12,6 +12,7 @@ from broker.clusters.resizing import Change, Wanted, resize
 from broker.clusters.teardown import tear_down
 from broker.durations import MINUTE, format_duration
 from broker.errors import Failed, StillBilling
+from broker.jobs.restarts import due_jobs, restart_jobs
 from broker.ledger.records import Cluster, Run
 from broker.workspace import Workspace
 from pricing.money import Money
@@ -68,11 +69,19 @@ def _verdict_on_running(workspace: Workspace, sighting: Sighting) -> Verdict:
         if not cluster.open_runs:
             return "reclaimed", "end", "no machine is left, nor the time for a new one"
         return "reclaimed", None, f"{names}; too little time is left for a new machine"
-    if is_rejoining and not cluster.lost:
+    return _verdict_on_whole(workspace, cluster, activities if is_rejoining and not cluster.lost else None)
+
+
+def _verdict_on_whole(workspace: Workspace, cluster: Cluster, activities: Activities | None) -> Verdict:
+    """`activities` are given while nodes have yet to be seen ready."""
+    now = workspace.clock.now()
+    if activities is not None:
         if _have_booted(activities):
             return "joining", "finish", "its nodes have booted, and have yet to be seen ready together"
         if any(now - run.started_at > _LONGEST_BOOT for run in _unused_replacements(cluster, activities)):
             return "joining", "finish", f"a replacement has not booted in {format_duration(_LONGEST_BOOT)}"
+    if due := ", ".join(str(job.number) for job in due_jobs(workspace, cluster)):
+        return "interrupted", "restart", f"job {due} lost a node, which has been replaced"
     return "live", None, f"ends at {iso(cluster.deadline)}"
 
 
@@ -86,6 +95,9 @@ def carry_out(workspace: Workspace, cluster: Cluster, chore: Chore) -> None:
         settle(workspace, cluster)
     elif chore.action == "finish":
         _finish(workspace, cluster)
+        restart_jobs(workspace, cluster.id)
+    elif chore.action == "restart":
+        restart_jobs(workspace, cluster.id)
     elif chore.action == "replace":
         groups = {node.group: None for node in cluster.lost if node.billing == "spot"}
         # Not waiting for the boot, which would keep the user's own commands out for all of it.

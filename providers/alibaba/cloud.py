@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from providers.cloud import Cloud
+from providers.cloud import Cloud, ReclaimNotice
 
 if TYPE_CHECKING:
     from providers.accounts import Account
@@ -45,4 +45,12 @@ ALIBABA = Cloud(
     minimum_charge=timedelta(minutes=2),  # the shortest of those that go by vCPU count
     memory=timedelta(0),
     account_keys=("profile", "instance_role"),
+    reclaim_notice=ReclaimNotice(
+        "http://100.100.100.200/latest/meta-data/instance/spot/termination-time",
+        (
+            "http://100.100.100.200/latest/api/token",
+            "X-aliyun-ecs-metadata-token-ttl-seconds",
+            "X-aliyun-ecs-metadata-token",
+        ),
+    ),
 )

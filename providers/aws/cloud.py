@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from providers.cloud import Cloud
+from providers.cloud import Cloud, ReclaimNotice
 
 if TYPE_CHECKING:
     from providers.accounts import Account
@@ -45,5 +45,9 @@ AWS = Cloud(
     minimum_charge=timedelta(seconds=60),
     memory=timedelta(minutes=45),
     account_keys=("profile", "timer_role", "instance_role"),
+    reclaim_notice=ReclaimNotice(
+        "http://169.254.169.254/latest/meta-data/spot/instance-action",
+        ("http://169.254.169.254/latest/api/token", "X-aws-ec2-metadata-token-ttl-seconds", "X-aws-ec2-metadata-token"),
+    ),
     poweroff_ends_billing=True,
 )

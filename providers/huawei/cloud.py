@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from providers.cloud import Cloud
+from providers.cloud import Cloud, ReclaimNotice
 from providers.huawei.regions import ELSEWHERE, MAINLAND
 
 if TYPE_CHECKING:
@@ -36,4 +36,5 @@ HUAWEI = Cloud(
     minimum_charge=timedelta(0),
     memory=timedelta(0),
     account_keys=("profile",),
+    reclaim_notice=ReclaimNotice("http://169.254.169.254/openstack/latest/spot/instance-action"),
 )

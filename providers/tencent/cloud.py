@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from providers.cloud import Cloud
+from providers.cloud import Cloud, ReclaimNotice
 from providers.tencent.regions import ELSEWHERE, MAINLAND
 
 if TYPE_CHECKING:
@@ -36,4 +36,5 @@ TENCENT = Cloud(
     minimum_charge=timedelta(0),
     memory=timedelta(0),
     account_keys=("profile",),
+    reclaim_notice=ReclaimNotice("http://metadata.tencentyun.com/latest/meta-data/spot/termination-time"),
 )

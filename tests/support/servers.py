@@ -67,10 +67,12 @@ class Server:
     def power_off(self):
         self.stop()
         mark = f"TEST_SERVER={self.folder}".encode()
+        pids = []
         for environment in Path("/proc").glob("[0-9]*/environ"):
             with suppress(OSError):
-                if mark in environment.read_bytes().split(b"\0"):
-                    _kill([int(environment.parent.name)])
+                pids += [int(environment.parent.name)] * (mark in environment.read_bytes().split(b"\0"))
+        _kill(pids, signal.SIGSTOP)  # so that none lives to see another die
+        _kill(pids)
 
 
 def write_key(path):
@@ -126,7 +128,7 @@ def _connections(parent):
                 yield from (pid := int(status.parent.name), *_connections(pid))
 
 
-def _kill(pids):
+def _kill(pids, number=signal.SIGKILL):
     for pid in pids:
         with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+            os.kill(pid, number)

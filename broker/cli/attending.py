@@ -1,0 +1,99 @@
+"""What `run` and `logs` share: following a job to its end, fetching its results, and ending the cluster."""
+
+import argparse
+import sys
+from contextlib import closing, redirect_stdout
+from functools import partial
+from pathlib import PurePosixPath
+
+from broker.cli import down, output
+from broker.clusters.entrances import Entrance
+from broker.errors import BrokerError, Failed, StillBilling
+from broker.jobs.following import Follower, Watcher
+from broker.jobs.records import Job, Jobs
+from broker.jobs.results import fetch_results
+from broker.jobs.standing import Standing, look
+from broker.workspace import open_workspace
+
+
+def add_afterwards(parser: argparse.ArgumentParser) -> None:
+    meaning = (
+        "afterwards, copy this from the job's folder to this one; @checkpoints is its checkpoints; may be repeated"
+    )
+    parser.add_argument("--fetch", action="append", default=[], type=_path, metavar="PATH", help=meaning)
+    parser.add_argument("--down", action="store_true", help="then end the cluster, once every copy is verified")
+
+
+def watcher_for(arguments: argparse.Namespace, job: Job, only_node: str | None = None) -> Watcher:
+    def rescue(entrance: Entrance) -> None:
+        output.say("The deadline is near, so what there is of the results is fetched now.")
+        try:
+            fetch_results(entrance, Jobs(entrance.folder).load(job.number), arguments.fetch, output.say)
+        except Failed as error:
+            output.warn([str(error)])
+
+    opener = partial(open_workspace, output.say, simulate=arguments.simulate)
+    return Watcher(output.show_bytes, output.say, opener, only_node, arguments.yes, rescue if arguments.fetch else None)
+
+
+def see_through(arguments: argparse.Namespace, entrance: Entrance, job: Job, only_node: str | None = None) -> int:
+    """Returns the job's exit status."""
+    again = f"broker logs {entrance.name} {job.number} -f{' --simulate' * arguments.simulate}"
+    try:
+        with closing(Follower(entrance, job, watcher_for(arguments, job, only_node))) as follower:
+            standing = follower.follow()
+        output.say(outcome(standing))
+        fetch_results(follower.entrance, standing.job, arguments.fetch, output.say)
+        if arguments.down:
+            _require_nothing_to_lose(follower.entrance, standing)
+    except (KeyboardInterrupt, BrokenPipeError):
+        left = f"No longer following. The job was not stopped: `{again}` follows it again, and `cancel` stops it."
+        raise left_running(arguments, entrance, Failed(left)) from None
+    except (BrokerError, OSError) as error:
+        raise left_running(arguments, entrance, error) from None
+    if arguments.down:
+        end_cluster(arguments, entrance.name)
+    verdict = standing.verdict
+    return 0 if verdict and verdict.state == "succeeded" else (verdict and verdict.status) or 1
+
+
+def outcome(standing: Standing) -> str:
+    state = standing.state
+    verb = "" if state in ("succeeded", "failed") else "was " if standing.has_stopped else "is "
+    text = f"Job {standing.job.number} {verb}{state}{f': {standing.detail}' if standing.detail else ''}."
+    if standing.verdict and standing.verdict.status == 127 and not standing.job.image:
+        text += " If the program is missing, install it with `setup` in the cluster's file, or give an --image."
+    return text + (
+        f"\nWarning: the bucket lacks its last checkpoints: {standing.unsynced}." if standing.unsynced else ""
+    )
+
+
+def left_running(arguments: argparse.Namespace, entrance: Entrance, error: Exception) -> Exception:
+    if not arguments.down:
+        return error
+    with open_workspace(output.say, simulate=arguments.simulate) as workspace:
+        rented = [cluster for cluster in workspace.ledger.clusters() if cluster.id == entrance.cluster_id]
+        if all(cluster.reached("ended") for cluster in rented):
+            return error
+        ending = workspace.command(f"down {entrance.name}")
+    return StillBilling(f"{error}\n{entrance.name} was not ended, and bills until its deadline. `{ending}` ends it.")
+
+
+def end_cluster(arguments: argparse.Namespace, name: str) -> None:
+    with redirect_stdout(sys.stderr):  # stdout is the job's
+        down.run(argparse.Namespace(name=name, yes=True, simulate=arguments.simulate))
+
+
+def _require_nothing_to_lose(entrance: Entrance, standing: Standing) -> None:
+    if standing.unsynced or (standing.job.bucket and standing.nodes_in("silent")):
+        raise Failed("The last checkpoints are not known to be in the bucket. `--fetch @checkpoints` copies them here.")
+    others = [job for job in Jobs(entrance.folder).all() if job.number != standing.job.number]
+    if busy := [str(other.job.number) for other in look(entrance, others) if not other.has_stopped]:
+        raise Failed(f"Job {', '.join(busy)} is not known to be over.")
+
+
+def _path(text: str) -> str:
+    path = PurePosixPath(text)
+    if ".." in path.parts or not text.strip() or (not path.name and path.is_absolute()) or text.rstrip("/") == "~":
+        raise argparse.ArgumentTypeError("give a file or folder, such as out or /scratch/results, without `..`.")
+    return text

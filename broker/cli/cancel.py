@@ -1,0 +1,33 @@
+"""`broker cancel`."""
+
+import argparse
+
+from broker.cli import output
+from broker.cli.attending import outcome
+from broker.cli.tunnel import find_entrance
+from broker.errors import Misuse
+from broker.jobs.cancelling import cancel
+from broker.jobs.records import Jobs
+from broker.jobs.standing import look
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", help="the cluster's name")
+    which = parser.add_mutually_exclusive_group().add_argument
+    which("job", nargs="?", help="its number or name; needed if several are running")
+    which("--all", action="store_true", help="every job that is not over")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    entrance = find_entrance(arguments)
+    store = Jobs(entrance.folder)
+    named = store.find(arguments.job, entrance.name)
+    standings = look(entrance, [named] if arguments.job else store.all())
+    open_jobs = [standing.job for standing in standings if not standing.job.verdict]
+    if not open_jobs:
+        output.show(f"There is nothing to stop. {outcome(standings[-1])}")
+    elif len(open_jobs) > 1 and not arguments.all:
+        numbers = ", ".join(str(job.number) for job in open_jobs)
+        raise Misuse(f"Jobs {numbers} are not over. Name one, or give --all.")
+    for job in reversed(open_jobs):  # a queued one would otherwise start when the running one stops
+        output.show(outcome(cancel(entrance, job)))

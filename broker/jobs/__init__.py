@@ -1,0 +1,1 @@
+"""Jobs: starting them on a cluster, following them, and bringing their results home."""

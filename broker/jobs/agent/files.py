@@ -1,0 +1,70 @@
+"""The files through which one node's part of a job is started, watched and cancelled."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import IO, Any
+
+
+class Problem(Exception):
+    """Its text is for the user."""
+
+
+def read_json(path: Path, default: Any = None) -> Any:
+    try:
+        return json.loads(path.read_text())
+    except FileNotFoundError:
+        return default
+
+
+def write_json(path: Path, data: object) -> None:
+    """Privately, and all at once."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
+        json.dump(data, file)
+    draft.replace(path)
+
+
+def stamp(path: Path) -> list[int] | None:
+    """What changes when a file does."""
+    try:
+        found = path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return [found.st_size, found.st_mtime_ns]
+
+
+def claim(folder: Path, start: str) -> bool:
+    """Of the nodes that share a disk, true for exactly one in each start of a job."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        (folder / f"claim-{start}").mkdir()
+    except FileExistsError:
+        return False
+    return True
+
+
+class RankFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.task, self.state, self.log, self.cancel = (path / name for name in ("task", "state", "log", "cancel"))
+
+    def take(self) -> IO[str] | None:
+        """A lock that shows that the rank's process lives, until the result is closed. None if it is held."""
+        lock = (self.path / "alive").open("a")
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            lock.close()
+            return None
+        return lock
+
+    def is_alive(self) -> bool:
+        lock = self.take()
+        if lock:
+            lock.close()
+        return lock is None

@@ -1,0 +1,56 @@
+"""Tells when a job had better save its work: shortly before the deadline, or when the cloud reclaims the machine."""
+
+from __future__ import annotations
+
+import http.client
+import math
+import time
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+_ASK_EVERY_S = 5
+
+
+class Notices:
+    def __init__(self, task: dict[str, Any]) -> None:
+        self._task = task
+        self._given: set[object] = set()
+
+    def fresh(self) -> dict[str, Any] | None:
+        """Each once. A deadline that was moved counts as a new one."""
+        task, deadline = self._task, self._deadline()
+        if "reclaim" not in self._given and Path(task["reclaim_file"]).exists():
+            self._given.add("reclaim")
+            return {"is_reclaim": True, "reason": f"the cloud is taking back {task['node']}"}
+        if deadline and deadline not in self._given and deadline - time.time() <= task["notice_s"]:
+            self._given.add(deadline)
+            minutes = max(0, math.ceil((deadline - time.time()) / 60))
+            return {"is_reclaim": False, "reason": f"the deadline is in {minutes} min"}
+        return None
+
+    def _deadline(self) -> float | None:
+        """The node's own file knows of an extension."""
+        if self._task["deadline_file"]:
+            with suppress(OSError, ValueError):
+                return int(Path(self._task["deadline_file"]).read_text())
+        deadline: float | None = self._task["deadline"]
+        return deadline
+
+
+def watch_for_reclaim(notice: dict[str, Any], file: Path) -> None:
+    """As a system service, since a job may not ask the metadata service itself. That has no page until it is time."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    while not file.exists():
+        headers = {}
+        if notice["token"]:
+            url, asking, showing = notice["token"]
+            with suppress(OSError, http.client.HTTPException):
+                request = urllib.request.Request(url, headers={asking: "60"}, method="PUT")
+                headers[showing] = opener.open(request, timeout=5).read().decode()
+        with suppress(OSError, http.client.HTTPException):
+            if opener.open(urllib.request.Request(notice["url"], headers=headers), timeout=5).read().strip():
+                file.touch()
+                return
+        time.sleep(_ASK_EVERY_S)

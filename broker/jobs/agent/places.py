@@ -1,0 +1,86 @@
+"""Readies a node's folders for a job, and finds out what the job must know of the node."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import random
+import socket
+import struct
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from broker.jobs.agent.checkpoints import listing, notes_of
+from broker.jobs.agent.files import Problem, claim, read_json, stamp, write_json
+
+_GET_ADDRESS = 0x8915
+_PORTS = range(20000, 30000)  # below those that the system, and Kubernetes, hand out
+
+
+def prepare(request: dict[str, Any]) -> dict[str, Any]:
+    work, checkpoints = (Path.home() / request[key] for key in ("work", "checkpoints"))
+    for folder in (work, checkpoints, Path.home() / request["image_home"]):
+        folder.mkdir(parents=True, exist_ok=True)
+    takes_files = claim(notes_of(work), request["start"])
+    if takes_files:
+        _remove_stale(work, set(request["files"]))
+    address = _own_address(request["address"])
+    return {
+        "home": str(Path.home()),
+        "user": os.environ.get("USER", "user"),
+        "uid": os.getuid(),
+        "gid": os.getgid(),
+        "machine": os.uname().machine,
+        "address": address,
+        "interface": _interface_of(address),
+        "ports": _free_ports(address),
+        "takes_files": takes_files,
+        "keeps_checkpoints": claim(notes_of(checkpoints), request["start"]),
+        "checkpoint_files": len(listing(checkpoints)),
+    }
+
+
+def note_sent(work: Path, names: list[str]) -> None:
+    write_json(notes_of(work) / "sent", {name: stamp(work / name) for name in names})
+
+
+def _remove_stale(work: Path, wanted: set[str]) -> None:
+    """Files that an earlier run sent, and that the user has since deleted. One that a job changed is a result."""
+    for name, mark in read_json(notes_of(work) / "sent", {}).items():
+        if name not in wanted and mark and stamp(work / name) == mark:
+            (work / name).unlink()
+            with suppress(OSError):
+                for parent in list(Path(name).parents)[:-1]:
+                    (work / parent).rmdir()
+
+
+def _own_address(expected: str) -> str:
+    """No rank is ever sent to an address that this node does not hold."""
+    for address in [expected, *os.environ.get("SSH_CONNECTION", "").split()[2:3]]:
+        if _can_listen(address, 0):
+            return address
+    raise Problem(f"it does not have the address {expected}")
+
+
+def _can_listen(address: str, port: int) -> bool:
+    with suppress(OSError), socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
+        probe.bind((address, port))
+        return True
+    return False
+
+
+def _free_ports(address: str) -> list[int]:
+    return [port for port in random.sample(_PORTS, 20) if _can_listen(address, port)][:2]
+
+
+def _interface_of(address: str) -> str | None:
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        for _, name in socket.if_nameindex():
+            with suppress(OSError):
+                if (
+                    socket.inet_ntoa(fcntl.ioctl(probe, _GET_ADDRESS, struct.pack("256s", name.encode()))[20:24])
+                    == address
+                ):
+                    return name
+    return None

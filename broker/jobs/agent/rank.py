@@ -1,0 +1,212 @@
+"""One node's part of a job, from the first contact with the hub to the verdict. It needs nothing from the laptop."""
+
+from __future__ import annotations
+
+import queue
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from broker.jobs.agent.bucket import Bucket
+from broker.jobs.agent.checkpoints import Checkpoints, listing
+from broker.jobs.agent.command import NOT_EXECUTABLE, NOT_FOUND, Command, pull_image
+from broker.jobs.agent.files import Problem, RankFolder, read_json, write_json
+from broker.jobs.agent.hub import Hub
+from broker.jobs.agent.notices import Notices
+from broker.jobs.agent.processes import being_written
+from broker.jobs.agent.uploads import Uploads
+from broker.jobs.agent.wire import Line
+
+_TICK_S, _CHORES_EVERY_S, _GRACE_S = 0.2, 2, 30
+
+
+class Rank:
+    def __init__(self, folder: RankFolder, task: dict[str, Any]) -> None:
+        self._folder, self._task, self._node = folder, task, task["node"]
+        self._log = folder.log.open("ab", buffering=0)
+        self._inbox: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+        self._state: dict[str, Any] = {"start": task["start"], "phase": "starting"}
+        self._notices, self._is_checkpoint_due = Notices(task), False
+        self._checkpoints: Checkpoints | None = None
+        self._line: Line | None = None
+        self._command: Command | None = None
+        self._uploads: Uploads | None = None
+        self._ending: dict[str, Any] | None = None  # why this rank stops, once it does
+        self._verdict: dict[str, Any] | None = None  # the whole job's
+        self._cut_short: set[str] = set()
+
+    def run(self) -> int:
+        self._record(detail=f"waiting for {self._task['nodes'][0]}")
+        stopped = {"kind": "end", "state": "interrupted", "detail": f"{self._node} was told to stop"}
+        signal.signal(signal.SIGTERM, lambda *_: self._inbox.put(stopped))
+        hub = self._open_hub() if self._node == self._task["nodes"][0] else None
+        self._in_background(self._listen)
+        self._work()
+        ending = self._wind_down()
+        while self._line and not self._verdict:
+            self._handle(self._inbox.get())
+        verdict = self._verdict or ending
+        self._record(phase="finishing", verdict=verdict, ended_at=time.time(), detail=None)
+        if self._uploads:
+            self._uploads.finish(self._cut_short)
+        if hub and self._line:
+            hub.thread.join(10)
+        self._record(phase="over", unsynced=self._uploads and self._uploads.problem)
+        return 0 if verdict["state"] == "succeeded" else verdict.get("status") or 1
+
+    def _open_hub(self) -> Hub | None:
+        try:
+            return Hub(self._task)
+        except OSError as error:
+            self._end("failed", f"{self._node} cannot listen on port {self._task['hub'][1]}: {error}")
+            return None
+
+    def _work(self) -> None:
+        chores_at = 0.0
+        while not self._ending:
+            with suppress(queue.Empty):
+                self._handle(self._inbox.get(timeout=_TICK_S))
+            status = self._command.status if self._command else None
+            if self._folder.cancel.exists():
+                self._end(**read_json(self._folder.cancel))
+            elif status == 0:
+                self._end("succeeded", None, 0)
+            elif status:
+                self._end("failed", f"the command ended with status {status} on {self._node}", status)
+            elif self._command and self._line and time.monotonic() >= chores_at:
+                self._do_chores(self._command, self._line)
+                chores_at = time.monotonic() + _CHORES_EVERY_S
+
+    def _do_chores(self, command: Command, line: Line) -> None:
+        notice = self._notices.fresh()
+        if notice:
+            line.tell("notice", **notice)
+        # It stays due, since a program that has only just started has no handler yet.
+        if self._is_checkpoint_due and command.ask_to_checkpoint():
+            self._is_checkpoint_due = False
+        command.collect_orphans()
+
+    def _wind_down(self) -> dict[str, Any]:
+        assert self._ending
+        if self._line:
+            self._line.tell("stopping", **self._ending)
+        if self._command:
+            if self._command.status is None:
+                self._command.terminate()
+                give_up = time.monotonic() + _GRACE_S
+                while time.monotonic() < give_up and (self._command.status is None or self._command.pids()):
+                    self._cut_short = being_written(self._command.pids())
+                    time.sleep(_TICK_S)
+            self._command.end()
+        if self._line:
+            self._line.tell("ended", **self._ending)
+        return self._ending
+
+    def _handle(self, message: dict[str, Any]) -> None:
+        kind = message["kind"]
+        if kind == "connected" and not self._ending:
+            self._line = message["line"]
+            self._in_background(self._prepare)
+        elif kind == "start" and not self._ending:
+            self._start()
+        elif kind == "checkpoint" and message["reason"] != self._state.get("detail"):
+            self._note(f"{message['reason']}. Each process that handles SIGUSR1 gets it now, to save a checkpoint")
+            self._record(detail=message["reason"])
+            self._is_checkpoint_due = True
+            if self._uploads:
+                self._uploads.hurry()
+        elif kind == "stop":
+            self._end("stopped", None)
+        elif kind == "end":
+            self._end(message["state"], message["detail"])
+        elif kind == "verdict":
+            self._end("stopped", None)
+            self._verdict = message["verdict"]
+
+    def _start(self) -> None:
+        self._record(phase="running", detail=None, started_at=time.time())
+        try:
+            self._command = command = Command(self._task, self._write)
+        except OSError as error:
+            status = NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE
+            self._end("failed", f"{error.filename} cannot be run on {self._node}: {error.strerror}", status)
+            return
+        if self._checkpoints and self._checkpoints.bucket:
+            self._uploads = Uploads(self._checkpoints, lambda: being_written(command.pids()), self._note)
+
+    def _prepare(self) -> None:
+        task, folder = self._task, Path(self._task["checkpoints"])
+        if task["docker_image"]:
+            self._record(detail=f"pulling {task['docker_image']}")
+            pull_image(task["docker_image"])
+        if task["keeps_checkpoints"]:
+            self._record(detail="reading the checkpoints")
+            self._checkpoints = Checkpoints(folder, Bucket(task["bucket"]) if task["bucket"] else None)
+            count = self._checkpoints.restore()
+            if count:
+                self._note(f"{count} checkpoint file{'s' * (count > 1)} came from the bucket")
+        self._record(detail="waiting for the other nodes")
+        assert self._line
+        self._line.tell("prepared", files=listing(folder) if task["keeps_checkpoints"] else None)
+
+    def _listen(self) -> None:
+        line = self._connect()
+        self._inbox.put({"kind": "connected", "line": line})
+        line.tell("hello", node=self._node)
+        while True:
+            try:
+                message = line.receive()
+            except OSError:
+                lost = {"state": "interrupted", "detail": f"{self._node} lost touch with {self._task['nodes'][0]}"}
+                message = {"kind": "verdict", "verdict": lost}
+            if self._checkpoints and message["kind"] in ("piece", "file", "files"):
+                self._guarded(partial(self._checkpoints.take, message))
+                continue
+            self._inbox.put(message)
+            if message["kind"] == "verdict":
+                return
+
+    def _connect(self) -> Line:
+        (address, port), patience_s, began = self._task["hub"], self._task["gathering_s"], time.monotonic()
+        while True:
+            try:
+                return Line(socket.create_connection((address, port), 10), self._task["key"], is_hub=False)
+            except OSError as error:
+                if patience_s and time.monotonic() - began > patience_s:
+                    raise Problem(f"{address} port {port} cannot be reached: {error}. Is there a firewall?") from None
+                time.sleep(_TICK_S)
+
+    def _in_background(self, action: Callable[[], None]) -> None:
+        threading.Thread(target=self._guarded, args=[action], daemon=True).start()
+
+    def _guarded(self, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except Exception as error:  # anything unsaid would leave the other ranks waiting, and billing
+            reason = error if isinstance(error, (Problem, OSError)) else repr(error)
+            self._inbox.put({"kind": "end", "state": "failed", "detail": f"on {self._node}, {reason}"})
+
+    def _end(self, state: str, detail: str | None, status: int | None = None) -> None:
+        self._ending = self._ending or {"state": state, "detail": detail, "status": status}
+
+    def _record(self, **changes: object) -> None:
+        self._state.update(changes)
+        with suppress(OSError):  # on a full disk, the job must still be stopped
+            write_json(self._folder.state, dict(self._state))
+
+    def _note(self, text: str) -> None:
+        self._write(f"broker: {text}.\n".encode(errors="replace"))
+
+    def _write(self, data: bytes) -> None:
+        with suppress(OSError):
+            self._log.write(data)
+            if self._task["echoes"]:
+                sys.stdout.buffer.write(data)
+                sys.stdout.flush()

@@ -1,0 +1,118 @@
+"""What the broker asks of a node. A request comes as JSON on stdin, and its answer leaves as JSON on stdout."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from broker.jobs.agent.files import Problem, RankFolder, read_json, write_json
+
+_MOST_LOG_BYTES = 4 * 2**20
+_OF_ONE_LOGIN = ("SSH_", "XDG_SESSION", "XDG_RUNTIME", "DBUS_", "PWD")
+
+
+def main() -> None:
+    verb, *words = sys.argv[1:]
+    if verb == "rank":
+        sys.exit(_rank(*words))
+    if verb == "watch":
+        from broker.jobs.agent.notices import watch_for_reclaim
+
+        watch_for_reclaim(json.loads(words[0]), Path(words[1]))
+        return
+    action = {"prepare": _prepare, "install": _install, "look": _look, "cancel": _cancel}[verb]
+    try:
+        answer = {"answer": action(json.load(sys.stdin))}
+    except (Problem, OSError) as error:
+        answer = {"problem": str(error)}
+    print(json.dumps(answer))
+
+
+def _prepare(request: dict[str, Any]) -> Any:
+    from broker.jobs.agent.places import prepare
+
+    return prepare(request)
+
+
+def _install(request: dict[str, Any]) -> Any:
+    from broker.jobs.agent.places import note_sent
+
+    task, folder = request["task"], RankFolder(Path.home() / request["folder"])
+    folder.path.mkdir(parents=True, exist_ok=True)
+    if folder.is_alive():
+        raise Problem("the job's earlier start is still at work")
+    if request["files"] is not None:
+        note_sent(Path(task["work"]), request["files"])
+    # A scheduler's environment lacks what a login's has, such as the PATH that leads to the user's Python.
+    login = {name: value for name, value in os.environ.items() if not name.startswith(_OF_ONE_LOGIN)}
+    task["login_variables"] = login if request["takes_login"] else {}
+    task["deadline"] = None if request["seconds_left"] is None else time.time() + request["seconds_left"]
+    folder.cancel.unlink(missing_ok=True)
+    write_json(folder.task, task)
+    write_json(folder.state, {"start": task["start"], "phase": "queued"})
+    if request["runs_now"]:
+        _detach(folder, task["start"])
+
+
+def _detach(folder: RankFolder, start: str) -> None:
+    command = [sys.executable, sys.argv[0], "rank", str(folder.path.parent), folder.path.name, start]
+    with folder.log.open("ab") as log:
+        rank = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+    while read_json(folder.state)["phase"] == "queued":
+        if rank.poll() is not None and read_json(folder.state)["phase"] == "queued":
+            raise Problem(f"the job could not be started: {folder.log.read_text(errors='replace')[-300:]}")
+        time.sleep(0.02)
+
+
+def _rank(job: str, node: str, start: str) -> int:
+    from broker.jobs.agent.rank import Rank
+
+    folder = RankFolder(Path(job, node))
+    lock = folder.take()
+    while not lock:  # `look` takes it for a moment
+        time.sleep(0.05)
+        lock = folder.take()
+    task = read_json(folder.task)
+    if not task or task["start"] != start:
+        print("broker: this start of the job was cancelled or replaced.")
+        return 1
+    folder.task.unlink()  # it holds the secrets
+    return Rank(folder, task).run()
+
+
+def _look(request: dict[str, Any]) -> Any:
+    """`request` has, for each folder, the offset from which its log is wanted, or None."""
+    return {name: _describe(RankFolder(Path.home() / name), offset) for name, offset in request.items()}
+
+
+def _describe(folder: RankFolder, offset: int | None) -> dict[str, Any]:
+    state: dict[str, Any] = read_json(folder.state, {"phase": "absent"})
+    if state["phase"] not in ("absent", "queued", "over") and not folder.is_alive():
+        state = read_json(folder.state)  # it may just have finished
+        state["phase"] = "over" if state["phase"] == "over" else "dead"
+    state["age_s"] = time.time() - (state.get("ended_at") or time.time())
+    if offset is not None and folder.log.exists():
+        with folder.log.open("rb") as log:
+            log.seek(offset)
+            data = log.read(_MOST_LOG_BYTES)
+            state.update(log=base64.b64encode(data).decode(), has_more=len(data) == _MOST_LOG_BYTES)
+    return state
+
+
+def _cancel(request: dict[str, Any]) -> Any:
+    """Answers "running" if the command had been started, and its rank is still at work."""
+    folder = RankFolder(Path.home() / request["folder"])
+    if not folder.state.exists():
+        return None
+    write_json(folder.cancel, request["verdict"])
+    lock, state = folder.take(), read_json(folder.state)
+    if lock and state["phase"] == "queued":
+        folder.task.unlink(missing_ok=True)
+        write_json(folder.state, {**state, "phase": "over", "verdict": request["verdict"], "ended_at": time.time()})
+    return "running" if not lock and "started_at" in state else None

@@ -1,0 +1,139 @@
+"""Works out what each node, and the scheduler, is told of a job."""
+
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+from broker.clusters.entrances import Entrance
+from broker.errors import Misuse
+from broker.jobs.agents import folder_of, job_folder, program_of
+from broker.jobs.records import Job, Secrets
+from broker.jobs.schedulers.contract import Scheduler, Submission
+from broker.jobs.schedulers.registry import SCHEDULERS
+from providers.contract import LOGIN_USER
+
+_DEADLINE_FILE = "/etc/broker/deadline"
+_GATHERING_S = 300
+
+
+@dataclass(frozen=True)
+class Place:
+    """What a node says of itself. The defaults are those of a rented one."""
+
+    address: str
+    home: str = f"/home/{LOGIN_USER}"
+    user: str = LOGIN_USER
+    uid: int = 1000
+    gid: int = 1000
+    machine: str = "x86_64"
+    interface: str | None = None
+    ports: tuple[int, int] = (29500, 29501)  # free ones, for PyTorch and for the hub
+    takes_files: bool = True  # false if it shares its working folder with a node that does
+    keeps_checkpoints: bool = True  # likewise
+    checkpoint_files: int = 0
+
+    def path(self, name: str) -> str:
+        return str(PurePosixPath(self.home, name))
+
+
+def root_of(cluster: str) -> str:
+    return f"broker-jobs/{cluster}"
+
+
+def image_home(cluster: str) -> str:
+    return f"{root_of(cluster)}/home"
+
+
+def reclaim_file(cluster_id: str, node: str) -> str:
+    return f"{folder_of(cluster_id)}/reclaim-{node}"
+
+
+@dataclass(frozen=True)
+class Layout:
+    entrance: Entrance
+    job: Job
+    places: dict[str, Place]  # by node, in the order of their ranks
+
+    @property
+    def scheduler(self) -> Scheduler | None:
+        return SCHEDULERS.get(self.entrance.scheduler)
+
+    @property
+    def is_in_pods_image(self) -> bool:
+        return bool(self.job.image and self.scheduler and self.scheduler.runs_images)
+
+    def gpus_of(self, node: str) -> int:
+        """A scheduler gives every node of a job the same number."""
+        return min(self.entrance.node(name).gpus for name in (self.places if self.scheduler else [node]))
+
+    def variables_of(self, node: str) -> dict[str, str]:
+        place, first, gpus = self.places[node], self._first, self.gpus_of(node)
+        ranks = {"MASTER_ADDR": first.address, "MASTER_PORT": first.ports[0], "NNODES": len(self.places)}
+        ranks["NODE_RANK"] = list(self.places).index(node)
+        variables = {**ranks, "GPUS_PER_NODE": gpus, "BROKER_CHECKPOINT_DIR": place.path(self.job.checkpoints)}
+        # torchrun takes its flags from these.
+        variables |= {f"PET_{name}": value for name, value in ranks.items()} | {"PET_NPROC_PER_NODE": max(gpus, 1)}
+        if place.interface:  # either library might choose docker0
+            variables |= {"NCCL_SOCKET_IFNAME": place.interface, "GLOO_SOCKET_IFNAME": place.interface}
+        variables |= {"BROKER_JOB": self.job.number, "BROKER_RESTARTS": self.job.starts - 1, "PYTHONUNBUFFERED": 1}
+        return {name: str(value) for name, value in variables.items()}
+
+    def task_of(self, node: str, secrets: Secrets, key: str) -> dict[str, Any]:
+        entrance, job, place = self.entrance, self.job, self.places[node]
+        # An image has no account for the user's id, and PyTorch asks for a name.
+        in_image = {"HOME": place.path(image_home(entrance.name)), "USER": place.user} if job.image else {}
+        return {
+            "node": node,
+            "nodes": list(self.places),
+            "start": job.start,
+            "key": key,
+            "hub": [self._first.address, self._first.ports[1]],
+            "gathering_s": self.scheduler.gathering_s if self.scheduler else _GATHERING_S,
+            "command": job.command,
+            "work": place.path(job.work),
+            "variables": self.variables_of(node) | secrets.variables,
+            "image_variables": {name: value for name, value in in_image.items() if name not in secrets.variables},
+            "secrets": secrets.masked,
+            "docker_image": None if self.is_in_pods_image else job.image,
+            "mounts": self._mounts(place),
+            "gpus": self.gpus_of(node),
+            "echoes": entrance.scheduler == "kubernetes",  # for `kubectl logs`
+            "checkpoints": place.path(job.checkpoints),
+            "keeps_checkpoints": place.keeps_checkpoints,
+            "bucket": secrets.bucket,
+            "notice_s": job.notice_s,
+            "deadline_file": None if entrance.node(node).billing == "own" else _DEADLINE_FILE,
+            "reclaim_file": place.path(reclaim_file(entrance.cluster_id, node)),
+        }
+
+    def submission(self) -> Submission:
+        first, cluster_id = self._first, self.entrance.cluster_id
+        for node, place in self.places.items():
+            if (place.home, place.uid, place.machine) != (first.home, first.uid, first.machine):
+                raise Misuse(
+                    f"{node} has another processor, home folder or user id than the job's first node, and "
+                    f"{self.entrance.scheduler} needs them to be the same. Choose one group with --group."
+                )
+        everyones = [self.variables_of(node).items() for node in self.places]
+        common = {name: value for name, value in everyones[0] if all((name, value) in other for other in everyones)}
+        is_rented = all(self.entrance.node(node).billing != "own" for node in self.places)
+        return Submission(
+            job=self.job,
+            program=first.path(program_of(cluster_id)),
+            folder=first.path(job_folder(cluster_id, self.job)),
+            mounts=[first.path(folder_of(cluster_id)), *self._mounts(first, with_scratch=is_rented)],
+            variables=common,
+            gpus=self.gpus_of(next(iter(self.places))),
+            uid=first.uid,
+            gid=first.gid,
+            machine=first.machine,
+            deadline_file=_DEADLINE_FILE if is_rented else None,
+        )
+
+    @property
+    def _first(self) -> Place:
+        return next(iter(self.places.values()))
+
+    def _mounts(self, place: Place, *, with_scratch: bool = True) -> list[str]:
+        shared = [self.entrance.spec.storage, "/scratch" if with_scratch else None]
+        return list(dict.fromkeys([place.path(root_of(self.entrance.name)), *filter(None, shared)]))

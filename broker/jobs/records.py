@@ -1,0 +1,112 @@
+"""What this computer remembers of a cluster's jobs. How each one fares is known to its nodes."""
+
+import shutil
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from pydantic import TypeAdapter, ValidationError
+
+from broker.errors import Failed, Misuse
+
+_FILE = "job.json"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    state: str  # succeeded, failed, cancelled or interrupted
+    detail: str | None = None
+    status: int | None = None
+
+
+@dataclass(frozen=True)
+class Secrets:
+    variables: dict[str, str] = field(default_factory=dict, repr=False)
+    masked: list[str] = field(default_factory=list, repr=False)
+    bucket: dict[str, str] | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Job:
+    """`work` and `checkpoints` are folders on the nodes, relative to the home folder or absolute."""
+
+    number: int
+    name: str
+    command: list[str]
+    image: str | None
+    work: str
+    checkpoints: str
+    bucket: str | None
+    notice_s: int
+    submitted: str
+    machines: dict[str, str]  # by node, in the order of their ranks
+    starts: int = 0
+    start: str = ""  # tells this start from every other
+    is_on_its_way: bool = False  # a start has not been seen to reach every node
+    secrets: Secrets | None = None  # kept, with a copy of the working folder, only while a restart may need them
+    verdict: Verdict | None = None  # once nothing more will happen
+    unsynced: str | None = None  # why the bucket may lack its last checkpoints
+    format: Literal[1] = 1
+
+
+_JOB = TypeAdapter(Job)
+
+
+class Jobs:
+    def __init__(self, cluster_folder: Path) -> None:
+        self._folder = cluster_folder / "jobs"
+
+    def reserve(self) -> int:
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        number = self.next_number()
+        while True:
+            try:
+                self.folder(number).mkdir(mode=0o700)
+            except FileExistsError:
+                number += 1
+            else:
+                return number
+
+    def next_number(self) -> int:
+        return max(self._numbers(), default=0) + 1
+
+    def folder(self, number: int) -> Path:
+        return self._folder / str(number)
+
+    def snapshot(self, number: int) -> Path:
+        return self.folder(number) / "snapshot"
+
+    def save(self, job: Job) -> Job:
+        draft = self.folder(job.number) / f"{_FILE}.new"
+        draft.touch(mode=0o600)
+        draft.write_bytes(_JOB.dump_json(job))
+        draft.replace(draft.with_name(_FILE))
+        return job
+
+    def close(self, job: Job, verdict: Verdict, unsynced: str | None = None) -> Job:
+        closed = self.save(replace(job, verdict=verdict, unsynced=unsynced, secrets=None))
+        shutil.rmtree(self.snapshot(job.number), ignore_errors=True)
+        return closed
+
+    def all(self) -> list[Job]:
+        return [self.load(number) for number in self._numbers() if (self.folder(number) / _FILE).exists()]
+
+    def load(self, number: int) -> Job:
+        path = self.folder(number) / _FILE
+        try:
+            return _JOB.validate_json(path.read_bytes())
+        except ValidationError:  # its text would show the secrets
+            raise Failed(f"{path} is damaged, or from a newer broker. Delete it to forget that job.") from None
+
+    def find(self, wanted: str | None, cluster: str) -> Job:
+        """By number or name; the latest by default."""
+        jobs = self.all()
+        if not jobs:
+            raise Misuse(f"{cluster} has had no job. `broker run {cluster} -- COMMAND` starts one.")
+        by_number = [job for job in jobs if str(job.number) == wanted]
+        if found := by_number or [job for job in jobs if wanted in (None, job.name)]:
+            return found[-1]
+        raise Misuse(f"{cluster} has no job {str(wanted)[:40]!r}. `broker jobs {cluster}` lists them.")
+
+    def _numbers(self) -> list[int]:
+        return sorted(int(path.name) for path in self._folder.glob("*") if path.name.isdecimal())

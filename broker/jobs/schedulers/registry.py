@@ -1,0 +1,7 @@
+"""The schedulers that take jobs. Swarm cannot start ranks together, so there a job starts as it does with none."""
+
+from broker.jobs.schedulers.contract import Scheduler
+from broker.jobs.schedulers.kubernetes import Kubernetes
+from broker.jobs.schedulers.slurm import Slurm
+
+SCHEDULERS: dict[str, Scheduler] = {"kubernetes": Kubernetes(), "slurm": Slurm()}

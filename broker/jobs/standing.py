@@ -1,0 +1,155 @@
+"""How jobs stand, as their nodes tell it. A node that does not answer has not finished."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from broker.clusters.entrances import Entrance
+from broker.errors import Failed
+from broker.jobs.agents import Agents, job_folder
+from broker.jobs.locks import is_held
+from broker.jobs.records import Job, Jobs, Verdict
+from broker.jobs.schedulers.contract import Waiting
+from broker.jobs.schedulers.registry import SCHEDULERS
+from broker.jobs.stopping import present_nodes, stop
+from broker.remote.link import Unreachable, on_each
+
+_AT_WORK = ("queued", "starting", "running", "finishing")
+
+
+@dataclass(frozen=True)
+class Rank:
+    """`phase` is one of those at work; or over, dead, absent, gone (the machine) or silent."""
+
+    phase: str
+    detail: str | None = None
+    verdict: Verdict | None = None
+    unsynced: str | None = None
+    age_s: float = 0  # since its verdict
+    log: bytes = b""
+    has_more: bool = False
+
+
+@dataclass(frozen=True)
+class Standing:
+    job: Job
+    ranks: dict[str, Rank] = field(default_factory=dict)
+    is_being_started: bool = False
+    waiting: Waiting | None = None
+
+    def nodes_in(self, *phases: str) -> list[str]:
+        return [node for node, rank in self.ranks.items() if rank.phase in phases]
+
+    @property
+    def verdict(self) -> Verdict | None:
+        if self.job.verdict or self.is_being_started:
+            return self.job.verdict
+        if told := next((rank.verdict for rank in self.ranks.values() if rank.verdict), None):
+            return told
+        if self.nodes_in("running"):  # they will notice for themselves, and may yet have succeeded
+            return None
+        if lost := self.nodes_in("gone", "dead"):
+            return Verdict("interrupted", f"{lost[0]} was lost, or restarted")
+        if self.nodes_in("absent") or (self.job.is_on_its_way and self.nodes_in("queued")):
+            return Verdict("failed", "it did not start, since the command that was starting it was stopped")
+        return None
+
+    @property
+    def has_stopped(self) -> bool:
+        """As far as the nodes that answer know."""
+        return self.verdict is not None and not self.nodes_in(*_AT_WORK)
+
+    @property
+    def state(self) -> str:
+        if self.verdict:
+            return self.verdict.state if self.has_stopped else "finishing"
+        if self.is_being_started:
+            return "starting"
+        return next((phase for phase in ("running", "queued", "starting") if self.nodes_in(phase)), "unknown")
+
+    @property
+    def detail(self) -> str | None:
+        silent = ", ".join(self.nodes_in("silent"))
+        own = [self.waiting and self.waiting.reason, *(rank.detail for rank in self.ranks.values())]
+        said = self.verdict.detail if self.verdict else next(filter(None, own), None)
+        return "; ".join(filter(None, [said, silent and f"no answer from {silent}"])) or None
+
+    @property
+    def unsynced(self) -> str | None:
+        return self.job.unsynced or next((rank.unsynced for rank in self.ranks.values() if rank.unsynced), None)
+
+    @property
+    def awaits_restart(self) -> bool:
+        return self.job.secrets is not None and self.verdict is not None and self.verdict.state == "interrupted"
+
+
+def look(entrance: Entrance, jobs: Sequence[Job], offsets: Mapping[str, int] | None = None) -> list[Standing]:
+    """With `offsets`, by node, the logs come too. A job that is over for good is recorded as such."""
+    store, agents = Jobs(entrance.folder), Agents(entrance.link, entrance.cluster_id)
+    held = {job.number for job in jobs if is_held(entrance, job.number)}  # before the nodes are asked
+    jobs = [store.load(job.number) for job in jobs]
+    asked = [job for job in jobs if offsets is not None or not job.verdict]
+    wanted = {job.number: present_nodes(entrance, job) for job in asked}
+
+    def ask(node: str) -> Any:
+        offset = None if offsets is None else offsets.get(node, 0)
+        return agents.ask(node, "look", {_folder(entrance, j, node): offset for j in asked if node in wanted[j.number]})
+
+    nodes = sorted({node for names in wanted.values() for node in names})
+    answers = dict(zip(nodes, on_each(ask, nodes), strict=True))
+
+    def rank_of(job: Job, node: str) -> Rank:
+        if node not in wanted[job.number]:
+            return Rank("gone")
+        if isinstance(answer := answers[node], Unreachable):
+            return Rank("silent")
+        return _rank(job, answer[_folder(entrance, job, node)])
+
+    standings = [
+        Standing(job, {node: rank_of(job, node) for node in job.machines if job in asked}, job.number in held)
+        for job in jobs
+    ]
+    return [standing if standing.job.verdict else _settled(entrance, standing) for standing in standings]
+
+
+def _folder(entrance: Entrance, job: Job, node: str) -> str:
+    return f"{job_folder(entrance.cluster_id, job)}/{node}"
+
+
+def _rank(job: Job, said: dict[str, Any]) -> Rank:
+    log = Rank("absent", log=base64.b64decode(said.get("log", "")), has_more=said.get("has_more", False))
+    if said.get("start") != job.start:
+        return log
+    verdict = said.get("verdict") and Verdict(**said["verdict"])
+    unsynced = "its last upload was cut short" if said["phase"] == "dead" and job.bucket else said.get("unsynced")
+    fields = {"detail": said.get("detail"), "verdict": verdict, "unsynced": unsynced, "age_s": said["age_s"]}
+    return replace(log, phase=said["phase"], **fields)
+
+
+def _settled(entrance: Entrance, standing: Standing) -> Standing:
+    job, verdict = standing.job, standing.verdict
+    if verdict and standing.nodes_in("queued", "starting"):  # these may never hear from the hub
+        stop(entrance, job, verdict)
+    elif not verdict and not standing.is_being_started and standing.nodes_in("queued"):
+        return _as_the_scheduler_says(entrance, standing)
+    elif verdict and standing.has_stopped and not standing.nodes_in("silent") and not standing.awaits_restart:
+        jobs = Jobs(entrance.folder)
+        is_unchanged = jobs.load(job.number) == job  # another command may have restarted it meanwhile
+        return replace(standing, job=jobs.close(job, verdict, standing.unsynced)) if is_unchanged else standing
+    return standing
+
+
+def _as_the_scheduler_says(entrance: Entrance, standing: Standing) -> Standing:
+    job, scheduler, agents = standing.job, SCHEDULERS[entrance.scheduler], Agents(entrance.link, entrance.cluster_id)
+    with suppress(Failed, ValueError):
+        reply = entrance.link.ask(entrance.node().name, scheduler.queue_command(job))
+        if reply.status:
+            return replace(standing, waiting=Waiting(f"{entrance.scheduler} does not answer"))
+        if waiting := scheduler.waiting(reply.out.decode(errors="replace")):
+            return replace(standing, waiting=waiting)
+        folder = _folder(entrance, job, node := standing.nodes_in("queued")[0])
+        if agents.ask(node, "look", {folder: None})[folder]["phase"] == "queued":  # it may have run meanwhile
+            stop(entrance, job, Verdict("failed", f"{entrance.scheduler} dropped it before it started on {node}"))
+    return standing

@@ -1,0 +1,112 @@
+"""Starts a job: readies its nodes, sends the working folder, and hands it to the scheduler or the agents."""
+
+import json
+import secrets as tokens
+import shlex
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from broker.clusters.entrances import Entrance
+from broker.errors import BrokerError, Failed
+from broker.jobs.agents import Agents, job_folder, program_of
+from broker.jobs.layout import Layout, Place, image_home, reclaim_file
+from broker.jobs.records import Job, Jobs, Secrets, Verdict
+from broker.jobs.stopping import stop
+from broker.remote.link import Unreachable, on_each
+from broker.remote.ssh import last_line
+from broker.remote.transfer import send_files
+from providers.registry import CLOUDS
+
+R = TypeVar("R")
+# When a user's last login ends, systemd otherwise deletes the shared memory of what a scheduler runs for them.
+_KEEP_SHARED_MEMORY = 'sudo -n loginctl enable-linger "$(id -un)" >/dev/null 2>&1'
+
+
+@dataclass(frozen=True)
+class Sources:
+    root: Path
+    files: Sequence[str]
+
+
+def start(entrance: Entrance, job: Job, sources: Sources, secrets: Secrets, say: Callable[[str], None]) -> Job:
+    """The caller holds the job's lock. If this raises, every node that could be reached has been told to stop."""
+    jobs, agents = Jobs(entrance.folder), Agents(entrance.link, entrance.cluster_id)
+    job = jobs.save(replace(job, starts=job.starts + 1, start=tokens.token_hex(8), is_on_its_way=True))
+    try:
+        layout = Layout(entrance, job, _prepare(entrance, agents, job, sources))
+        document = layout.scheduler and layout.scheduler.document(layout.submission())
+        takers = [node for node, place in layout.places.items() if place.takes_files]
+        say(f"Copying {len(sources.files)} file{'s' * (len(sources.files) != 1)} to ~/{job.work} ...")
+        _on_all(lambda node: send_files(entrance.link, node, sources.root, sources.files, job.work), takers)
+        if count := next(iter(layout.places.values())).checkpoint_files:
+            fresh = " Another --name or bucket folder starts afresh." * (job.starts == 1)
+            say(f"The checkpoint folder has {count} file{'s' * (count != 1)} from before.{fresh}")
+        key = tokens.token_hex(32)
+        _on_all(lambda node: _install(agents, layout, node, sources, secrets, key), job.machines)
+        _on_all(lambda node: _watch_for_reclaim(layout, node, say), job.machines)
+        if layout.scheduler and document:
+            _submit(entrance, layout.scheduler.submit_command, document)
+    except (BrokerError, OSError, KeyboardInterrupt) as error:
+        verdict = Verdict("failed", f"it did not start: {str(error).rstrip('.') or 'interrupted'}")
+        with suppress(BrokerError):
+            stop(entrance, job, verdict)
+        raise
+    return jobs.save(replace(job, is_on_its_way=False))
+
+
+def _prepare(entrance: Entrance, agents: Agents, job: Job, sources: Sources) -> dict[str, Place]:
+    request = {"start": job.start, "work": job.work, "checkpoints": job.checkpoints, "files": list(sources.files)}
+
+    def prepare(node: str) -> Place:
+        own = {"address": entrance.node(node).address, "image_home": image_home(entrance.name)}
+        return Place(**agents.ask(node, "prepare", request | own))
+
+    first, *others = job.machines
+    # The first goes alone, so that it is the one to look after any folder that nodes share.
+    return dict(zip(job.machines, [prepare(first), *_on_all(prepare, others)], strict=True))
+
+
+def _install(agents: Agents, layout: Layout, node: str, sources: Sources, secrets: Secrets, key: str) -> None:
+    time_left = None if layout.entrance.node(node).billing == "own" else layout.entrance.time_left
+    request = {
+        "folder": f"{job_folder(agents.cluster_id, layout.job)}/{node}",
+        "task": layout.task_of(node, secrets, key),
+        "files": list(sources.files) if layout.places[node].takes_files else None,
+        "seconds_left": None if time_left is None else time_left.total_seconds(),  # unless its own file says
+        "takes_login": not layout.is_in_pods_image,
+        "runs_now": layout.scheduler is None,
+    }
+    if layout.scheduler:
+        agents.link.ask(node, _KEEP_SHARED_MEMORY)
+    agents.ask(node, "install", request)
+
+
+def _watch_for_reclaim(layout: Layout, node: str, say: Callable[[str], None]) -> None:
+    entrance, place = layout.entrance, layout.places[node]
+    if entrance.cloud is None or entrance.node(node).billing != "spot":
+        return
+    notice = json.dumps(CLOUDS[entrance.cloud].reclaim_notice._asdict())
+    program, file = place.path(program_of(entrance.cluster_id)), place.path(reclaim_file(entrance.cluster_id, node))
+    watch = shlex.join(["/usr/bin/python3", "-I", program, "watch", notice, file])
+    command = f"systemctl is-active -q broker-reclaim || sudo -n systemd-run -q --collect --unit=broker-reclaim {watch}"
+    if (reply := entrance.link.ask(node, command)).status:
+        say(f"Warning: {node} will not warn the job of a reclaim: {last_line(reply.err)}")
+
+
+def _submit(entrance: Entrance, command: str, document: str) -> None:
+    reply = entrance.link.ask(entrance.node().name, command, given=document.encode())
+    if reply.status:
+        raise Failed(
+            f"{entrance.scheduler} did not take the job: {last_line(reply.err).rstrip('.')}. "
+            "If the cluster was launched with --no-wait, `broker up` waits until it is ready."
+        )
+
+
+def _on_all(action: Callable[[str], R], nodes: Iterable[str]) -> list[R]:
+    results = on_each(action, nodes)
+    for silence in (result for result in results if isinstance(result, Unreachable)):
+        raise silence
+    return [result for result in results if not isinstance(result, Unreachable)]

@@ -1,0 +1,136 @@
+"""Checkpoints: between nodes, in a bucket, and after a spot node is taken back."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from broker.home import home_folder
+from tests.support.cli import broker, only_cluster, start_broker
+from tests.support.jobs import CHECKPOINTS, WORK, await_output, bucket_on_loopback, jobs, run, script, until
+from tests.support.servers import rented, stand_in
+
+pytestmark = pytest.mark.usefixtures("without_pulumi")
+SPOT = "[{instance_type: g4dn.xlarge, nodes: 2, billing: spot}]"
+COUNT = """
+steps = sorted(int(path.name) for path in kept.glob('[0-9]'))
+print('from', steps)
+if rank == 0:
+    (kept / str(max(steps, default=0) + 1)).write_text('weights')
+    (kept / 'draft.tmp').write_text('half')
+    for step in steps[:-1]: (kept / str(step)).unlink()
+"""
+SAVES_WHEN_TOLD = """
+if (kept / 'saved').exists(): sys.exit(print('resumed', os.environ['BROKER_RESTARTS'], os.environ['N']))
+signal.signal(signal.SIGUSR1, lambda *_: (rank or (kept / 'saved').touch(), print('has saved')))
+print('ready'); time.sleep(999)
+"""
+
+
+@pytest.fixture
+def bucket(sandbox):
+    with bucket_on_loopback(sandbox) as bucket:
+        yield bucket
+
+
+def steps_seen(result):
+    return sorted(line for line in result.out.splitlines() if "from [" in line)
+
+
+def reclaim(servers, start_server):
+    servers[1].power_off()
+    broker("sim", "fault", "spot-reclaim", "--times", "1")
+    broker("sim", "advance", "1m")
+    broker("sim", "advance", "1m")
+    stand_in([servers[0], start_server()])
+
+
+def test_every_rank_resumes_from_what_the_first_saved(start_server):
+    first, _ = rented(start_server)
+    run(*script(COUNT))
+    assert steps_seen(run(*script(COUNT))) == ["demo-0 | from [1]", "demo-1 | from [1]"]
+    shutil.rmtree(first.home / CHECKPOINTS / "work")
+    assert steps_seen(run(*script(COUNT))) == ["demo-0 | from []", "demo-1 | from []"]
+
+
+def test_a_new_cluster_resumes_from_the_bucket(start_server, bucket):
+    bucket.put_object(Key="bert-2/9", Body=b"another job's")
+    for name in ("1", "2"):
+        bucket.put_object(Key=f"bert/{name}", Body=b"weights")
+    for expected in ("[1, 2]", "[2, 3]"):
+        rented(start_server)
+        result = run("--checkpoints", "s3://kept/bert", "--down", *script(f"{COUNT}\nprint(os.environ)"))
+        assert steps_seen(result) == [f"demo-0 | from {expected}", f"demo-1 | from {expected}"]
+        assert "dummy-bucket-secret" not in result.out
+    assert [item.key for item in bucket.objects.all()] == ["bert-2/9", "bert/.broker", "bert/3", "bert/4"]
+
+
+def test_a_half_written_checkpoint_never_replaces_a_whole_one(start_server, bucket):
+    rented(start_server, nodes=1)
+    bucket.put_object(Key="bert/model", Body=b"whole")
+    body = "(kept / 'other').touch(); file = open(kept / 'model', 'w'); file.write('ha'); print('at work')"
+    run("--detach", "--checkpoints", "s3://kept/bert", *script(f"{body}; time.sleep(999)"))
+    await_output("at work")
+    broker("cancel", "demo")
+    assert [item.get()["Body"].read() for item in bucket.objects.all()] == [b"", b"whole", b""]
+
+
+def test_a_bucket_that_fails_stops_the_start_or_keeps_the_cluster(start_server, bucket):
+    (server,) = rented(start_server, nodes=1)
+    assert "NoSuchBucket" in run("--checkpoints", "s3://other/bert", "--", "true", expect=1).err
+    bucket.meta.client.create_bucket(Bucket="gone")
+    body = "print('at work')\nwhile not os.path.exists('go'): time.sleep(0.05)\n(kept / 'a').touch()"
+    run("--detach", "--checkpoints", "s3://gone/bert", *script(body))
+    await_output("at work")
+    bucket.meta.client.delete_object(Bucket="gone", Key="bert/.broker")
+    bucket.meta.client.delete_bucket(Bucket="gone")
+    (server.home / WORK / "go").touch()
+    result = broker("logs", "demo", "--down", expect=4)
+    assert "the bucket lacks its last checkpoints: PUT of s3://gone/bert/a failed: NoSuchBucket" in result.err
+
+
+def test_after_a_reclaim_the_job_saves_and_reap_starts_it_again_as_it_was(start_server):
+    servers = rented(start_server, groups=SPOT)
+    run("--detach", "--env", "N=kept-value", *script(SAVES_WHEN_TOLD))
+    await_output("ready", 2)
+    script("sys.exit('edited since')")
+    (servers[1].home / ".broker" / only_cluster()["id"] / "reclaim-demo-1").touch()
+    assert "the cloud is taking back demo-1" in await_output("has saved", 2)
+    reclaim(servers, start_server)
+    until(lambda: jobs()[0]["state"] == "interrupted")
+    assert "demo-1 is lost" in run("--", "true", expect=1).err
+
+    broker("reap", "--yes")
+    broker("sim", "advance", "10m")
+    assert "Starting job 1 of demo again" in broker("reap", "--yes").err
+    assert broker("logs", "demo", "-f").out.count("resumed 1 kept-value") == 2
+    assert [(job["state"], job["restarts"]) for job in jobs()] == [("succeeded", 1)]
+    assert not any(b"kept-value" in path.read_bytes() for path in home_folder().rglob("job.json"))
+    assert not list(home_folder().rglob("snapshot"))
+
+
+def test_an_attached_run_replaces_the_node_itself(start_server):
+    servers = rented(start_server, groups=SPOT)
+    body = "if os.environ['BROKER_RESTARTS'] == '0': print('ready'); time.sleep(999)\nopen('done', 'w').write('yes')"
+    with start_broker("run", "demo", "--yes", "--fetch", "done", *script(body)) as laptop:
+        assert "ready" in laptop.stdout.readline() + laptop.stdout.readline()
+        reclaim(servers, start_server)
+        until(lambda: "is running as" in (line := laptop.stderr.readline()) or not line)
+        broker("sim", "advance", "10m")
+        assert laptop.wait() == 0, laptop.stderr.read()
+    assert Path("done").read_text() == "yes"
+
+
+@pytest.mark.parametrize("ending", ["failed", "cancelled"])
+def test_a_job_that_was_over_is_not_started_again(start_server, ending):
+    servers = rented(start_server, groups=SPOT)
+    run("--detach", "--", "echo ready; exit 3" if ending == "failed" else "echo ready; sleep 999")
+    await_output("ready")
+    until(lambda: ending == "cancelled" or "over" in next(servers[1].home.rglob("state")).read_text())
+    reclaim(servers, start_server)
+    if ending == "cancelled":
+        broker("cancel", "demo")
+    broker("reap", "--yes")
+    broker("sim", "advance", "10m")
+    assert "again" not in broker("reap", "--yes").err
+    assert jobs()[0]["restarts"] == 0

@@ -1,0 +1,74 @@
+"""--fetch and --down: a cluster is ended only once what was asked for is safe."""
+
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support.cli import broker, cluster_file, simulated, start_broker
+from tests.support.jobs import await_output, run, script
+from tests.support.servers import rented, stand_in
+
+pytestmark = pytest.mark.usefixtures("without_pulumi")
+RESULTS = (
+    "os.makedirs('out', exist_ok=True); open('out/same', 'w').write('both'); open(f'out/{rank}', 'w').write('own')"
+)
+
+
+def test_one_line_launches_runs_fetches_and_ends(start_server):
+    stand_in([start_server(), start_server()])
+    file = cluster_file("[{instance_type: g4dn.xlarge, nodes: 2}]", scheduler="none")
+    words = ("run", file, "--fetch", "out", "--down", *script(f"{RESULTS}\nif rank: time.sleep(1); sys.exit(5)"))
+    assert "Pass --yes" in broker(*words, expect=2).err
+    result = broker(*words[:2], "--yes", *words[2:], expect=5)
+    assert (result.out, simulated()) == ("", [])
+    assert sorted(map(str, Path().glob("out*/*"))) == ["out.demo-1/1", "out.demo-1/same", "out/0", "out/same"]
+    assert result.err.index("verified") < result.err.index("Ending demo") < result.err.index("It cost USD")
+
+
+def test_a_cluster_stays_while_anything_could_be_lost_with_it(start_server):
+    rented(start_server, nodes=1)
+    missing = run("--fetch", "uot", "--fetch", "out", "--down", *script(RESULTS), expect=4).err
+    assert "work/uot, so it was not fetched" in missing
+    assert "demo was not ended, and bills" in missing
+    assert Path("out/0").read_text() == "own"
+
+    Path("taken").write_text("a file where the folder should go")
+    run("--fetch", "taken/out", "--down", "--", "rm taken; mkdir taken; cp -r out taken", expect=4)
+
+    with start_broker("run", "demo", "--down", "--", "echo started; sleep 999") as laptop:
+        assert laptop.stdout.readline() == "started\n"
+        laptop.send_signal(signal.SIGINT)
+        assert "The job was not stopped" in laptop.communicate()[1]
+    assert laptop.returncode == 4
+    assert "Job 3 is not known to be over" in broker("logs", "demo", "1", "--down", expect=4).err
+    assert len(simulated("instance")) == 1
+
+    broker("cancel", "demo")
+    broker("logs", "demo", "1", "--fetch", "@checkpoints", "--down")
+    assert (simulated(), Path("checkpoints").is_dir()) == ([], True)
+
+
+def test_a_launch_whose_job_cannot_start_is_ended_again(start_server):
+    stand_in([server := start_server()])
+    server.install("python3", "exit 127")
+    words = ("run", cluster_file(scheduler="none"), "--yes", "--down", "--", "true")
+    assert "demo-0 has no python3" in broker(*words, expect=1).err
+    assert simulated() == []
+
+
+def test_near_the_deadline_the_job_saves_and_its_results_come_home(start_server):
+    rented(start_server, limits="{ttl: 1h}")
+    handled = "signal.signal(signal.SIGUSR1, lambda *_: print('saved'))"
+    Path("wrapper.sh").write_text("trap 'echo died' EXIT\npython3 job.py\n")
+    script(f"{RESULTS}\nif rank: {handled}\nprint('ready'); time.sleep(999)")
+    run("--detach", "--notice", "3h", "--", "bash", "wrapper.sh")
+    out = await_output("demo-1 | saved")
+    assert "the deadline is in 60 min" in out
+    assert "died" not in out
+    with start_broker("logs", "demo", "--fetch", "out") as laptop:
+        while "to " + str(Path("out.demo-1").absolute()) not in laptop.stderr.readline():
+            assert laptop.poll() is None
+        laptop.kill()
+    assert Path("out/0").exists()
+    assert "running" in broker("jobs", "demo").out

@@ -1,0 +1,150 @@
+"""run, jobs, logs and cancel, against real sshd servers on loopback."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from broker.home import home_folder
+from tests.support.cli import broker, start_broker
+from tests.support.jobs import WORK, await_output, is_alive, jobs, run, script, until
+from tests.support.servers import rented
+
+pytestmark = pytest.mark.usefixtures("without_pulumi")
+AWKWARD = ["two words", "it's", '"', "$(touch pwned)", "*", "", "--simulate", "数据\n;", "\\"]
+WAIT = "print('pid', os.getpid()); time.sleep(999)"
+
+
+def pids_in(text):
+    return [int(line.split()[-1]) for line in text.splitlines() if "pid " in line]
+
+
+def test_every_node_gets_the_folder_its_rank_and_the_very_arguments(start_server):
+    servers = rented(start_server)
+    Path(".gitignore").write_text("*.bin\n")
+    for name in ("big.bin", "-a 'b' $c.txt", "old.py"):
+        Path(name).write_text("x")
+    result = run(*script("import json; print(json.dumps([sys.argv[1:], dict(os.environ), os.listdir()]))"), *AWKWARD)
+
+    seen = dict(line.split(" | ", 1) for line in result.out.splitlines())
+    assert "Job 1 succeeded." in result.err
+    for rank, server in enumerate(servers):
+        words, variables, files = json.loads(seen[f"demo-{rank}"])
+        assert words == AWKWARD
+        assert sorted(files) == ["-a 'b' $c.txt", ".gitignore", "cluster.yaml", "job.py", "old.py"]
+        wanted = {"NODE_RANK": str(rank), "NNODES": "2", "MASTER_ADDR": "127.0.0.1"}
+        assert variables.items() >= (wanted | {f"PET_{name}": value for name, value in wanted.items()}).items()
+        assert (variables["GPUS_PER_NODE"], variables["NCCL_SOCKET_IFNAME"]) == ("1", "lo")
+        assert variables["MASTER_PORT"] == json.loads(seen["demo-0"])[1]["PET_MASTER_PORT"]
+        assert Path(variables["BROKER_CHECKPOINT_DIR"]).parent == server.home / "broker-jobs/demo/checkpoints"
+
+    (servers[0].home / WORK / "job.py").write_text("a result")
+    for name in ("old.py", "job.py"):
+        Path(name).unlink()
+    assert run("--", "ls *.py | xargs echo has").out.splitlines() in (
+        ["demo-0 | has job.py", "demo-1 | ls: cannot access '*.py': No such file or directory", "demo-1 | has"],
+        ["demo-1 | ls: cannot access '*.py': No such file or directory", "demo-1 | has", "demo-0 | has job.py"],
+    )
+    assert broker("logs", "demo", "1", "--node", "1").out == f"{seen['demo-1']}\n"
+
+
+def test_one_rank_that_fails_stops_the_rest_and_its_status_is_passed_on(start_server):
+    first, _ = rented(start_server)
+    orphan = "if os.fork() == 0:\n  os.setsid()\n  if os.fork(): os._exit(0)\n  pathlib.Path('forked').touch()"
+    body = f"if rank == 0:\n {orphan.replace(chr(10), chr(10) + ' ')}\n {WAIT}\n"
+    body += f"while not os.path.exists('{first.home / WORK}/forked'): time.sleep(0.05)\ntime.sleep(0.2); sys.exit(7)"
+    result = run(*script(body), expect=7)
+    assert "Job 1 failed: the command ended with status 7 on demo-1." in result.err
+    assert pids_in(result.out)
+    assert not any(map(is_alive, pids_in(result.out)))
+
+    assert "give an --image" in run("--", "no-such-program", "x", expect=127).err
+    assert [(job["id"], job["state"], job["exit_status"]) for job in jobs()] == [(1, "failed", 7), (2, "failed", 127)]
+
+
+def test_a_job_outlives_the_laptop_and_lost_ssh_and_can_then_be_cancelled(start_server):
+    servers = rented(start_server)
+    with start_broker("run", "demo", *script(WAIT)) as laptop:
+        pids = pids_in(laptop.stdout.readline() + laptop.stdout.readline())
+        laptop.kill()
+    for server in servers:
+        server.stop()
+    assert [(job["state"], job["detail"]) for job in jobs()] == [("unknown", "no answer from demo-0, demo-1")]
+    assert "not known to have stopped" in broker("cancel", "demo", expect=1).err
+    assert "could not be read" in broker("logs", "demo", expect=1).err
+
+    for server in servers:
+        server.start()
+    assert "running" in broker("jobs", "demo").out
+    assert all(map(is_alive, pids))
+    run("--detach", "--name", "other", *script(WAIT))
+    assert "Jobs 1, 2 are not over" in broker("cancel", "demo", expect=2).err
+    assert broker("cancel", "demo", "1").out == "Job 1 was cancelled.\n"
+    assert not any(map(is_alive, pids))
+    assert [job["state"] for job in jobs()] == ["cancelled", "running"]
+    broker("cancel", "demo", "other")
+    assert "nothing to stop" in broker("cancel", "demo").out
+    assert "no job '9'" in broker("logs", "demo", "9", expect=2).err
+
+
+def test_following_goes_on_where_it_was_after_lost_ssh(start_server):
+    (server,) = rented(start_server, nodes=1)
+    run("--detach", *script("print('one')\nwhile not os.path.exists('go'): time.sleep(0.05)\nprint('two', end='')"))
+    with start_broker("logs", "demo", "-f") as follower:
+        assert follower.stdout.readline() == "one\n"
+        server.stop()
+        until(lambda: "no answer from demo-0" in follower.stderr.readline())
+        (server.home / WORK / "go").touch()
+        server.start()
+        out, err = follower.communicate()
+    assert (follower.returncode, out) == (0, "two")
+    assert "Job 1 succeeded" in err
+
+
+def test_a_rank_whose_agent_is_killed_is_not_taken_for_done(start_server):
+    rented(start_server)
+    run("--detach", *script("print(rank, 'pid', os.getppid()); time.sleep(999)"))
+    os.kill(pids_in("\n".join(sorted(await_output("pid", 2).splitlines())))[0], signal.SIGKILL)
+    assert "was interrupted: demo-1 lost touch with demo-0" in broker("logs", "demo", "-f").err
+
+
+def test_tokens_reach_the_job_and_no_log_file_or_command_line(start_server, sandbox):
+    (server,) = rented(start_server, nodes=1)
+    sandbox.setenv("WANDB_API_KEY", "secret-from-here")
+    Path("tokens.env").write_bytes(b"\xef\xbb\xbf# mine\r\nexport HF_TOKEN='secret $in a file'\r\nEPOCHS=3\r\n")
+    body = """
+values = [os.environ[name] for name in ('HF_TOKEN', 'WANDB_API_KEY', 'EPOCHS', 'MODEL')]
+print(*values, [len(value) for value in values])
+for path in pathlib.Path('/proc').glob('[0-9]*/cmdline'):
+    try: assert not any(value.encode() in path.read_bytes() for value in values[:2])
+    except OSError: pass"""
+    result = run("--env-file", "tokens.env", "--env", "WANDB_API_KEY", "--env", "MODEL=bert=base", *script(body))
+    assert result.out == "*** *** 3 bert=base [17, 16, 1, 9]\n"
+    for path in (*server.home.rglob("*"), *home_folder().rglob("*")):
+        content = path.read_bytes() if path.is_file() else b""
+        assert b"secret-from" not in content, path
+        assert b"secret $in" not in content, path
+
+
+def test_an_image_runs_through_docker_with_the_gpus_and_no_value_on_its_command_line(start_server):
+    (server,) = rented(start_server, nodes=1)
+    server.install(
+        "docker",
+        """case $1 in image) exit 1 ;; pull) [ "$3" = good:1 ] || { echo manifest unknown >&2; exit 1; } ;;
+        run) echo "$*"; echo "${#MY_TOKEN}" ;; esac""",
+    )
+    words, length = run("--image", "good:1", "--env", "MY_TOKEN=abc", "--", "train", "a b").out.splitlines()
+    assert {"--gpus=all", "--ipc=host", "--network=host", "--env=MY_TOKEN", "--env=NODE_RANK"} <= set(words.split())
+    assert (words.endswith("good:1 train a b"), length) == (True, "3")
+    assert "bad:1 could not be pulled: manifest unknown" in run("--image", "bad:1", "--", "true", expect=1).err
+
+
+def test_nodes_that_share_a_home_are_sent_the_folder_once(start_server):
+    first, second = rented(start_server)
+    second.stop()
+    second.home = first.home
+    second.start()
+    assert sorted(run(*script("(kept / str(rank)).touch(); print(rank)")).out.split()[2::3]) == ["0", "1"]
+    assert "has 2 files from before" in run("--", "true").err

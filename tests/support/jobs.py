@@ -1,0 +1,63 @@
+"""Helps to test jobs on the loopback servers."""
+
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import boto3
+from moto.server import ThreadedMotoServer
+
+from tests.support.cli import broker, broker_json
+
+WORK, CHECKPOINTS = "broker-jobs/demo/work/work", "broker-jobs/demo/checkpoints"
+
+
+def run(*words, **expectation):
+    return broker("run", "demo", *words, **expectation)
+
+
+def script(text, name="job.py"):
+    """Writes it in the working folder, and returns the words that run it."""
+    prelude = "import os, signal, sys, time, pathlib\nrank = int(os.environ['NODE_RANK'])\n"
+    Path(name).write_text(f"{prelude}kept = pathlib.Path(os.environ['BROKER_CHECKPOINT_DIR'])\n{text}\n")
+    return "--", "python3", name
+
+
+def jobs():
+    return broker_json("jobs", "demo")["jobs"]
+
+
+def until(condition, patience_s=120):
+    give_up = time.monotonic() + patience_s
+    while not (found := condition()):
+        assert time.monotonic() < give_up, "Gave up waiting"
+        time.sleep(0.1)
+    return found
+
+
+def await_output(text, times=1):
+    return until(lambda: (out := broker("logs", "demo", expect=None).out).count(text) >= times and out)
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+@contextmanager
+def bucket_on_loopback(patch):
+    """Sets the variables that `--checkpoints s3://kept/...` needs, and yields that bucket."""
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    for name, value in {"KEY_ID": "dummy-id", "SECRET": "dummy-bucket-secret", "ENDPOINT": endpoint}.items():
+        patch.setenv(f"BROKER_BUCKET_{name}", value)
+    store = boto3.Session("dummy", "dummy", region_name="us-east-1").resource("s3", endpoint_url=endpoint)
+    bucket = store.create_bucket(Bucket="kept")
+    try:
+        yield bucket
+    finally:
+        bucket.objects.all().delete()  # moto's memory is the process's
+        server.stop()
