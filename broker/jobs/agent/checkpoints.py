@@ -82,6 +82,7 @@ class Checkpoints:
                 self.bucket.download(entry, self._draft)
                 self._place(name, entry.moment, entry.etag)
                 count += 1
+        self._seen = set(stored)
         return count
 
     def upload(self, unfinished: Collection[str], *, is_last: bool = False) -> int:

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,7 @@ from broker.jobs.agent.files import Problem
 from broker.jobs.agent.masking import Mask
 
 NOT_FOUND, NOT_EXECUTABLE = 127, 126
+_GRACE_S = 30
 
 
 def pull_image(image: str) -> None:
@@ -64,8 +66,16 @@ class Command:
         processes.send(listeners, signal.SIGUSR1)
         return len(listeners)
 
-    def terminate(self) -> None:
-        processes.send(self.pids(), signal.SIGTERM)
+    def terminate(self) -> set[str]:
+        """Asks every process to stop, and waits a while. Returns the files that each was last seen writing."""
+        pids, give_up = self.pids(), time.monotonic() + _GRACE_S
+        writing = {pid: processes.being_written([pid]) for pid in pids}
+        processes.send(pids, signal.SIGTERM)
+        while pids and time.monotonic() < give_up:
+            time.sleep(0.2)
+            pids = self.pids()
+            writing.update({pid: processes.being_written([pid]) for pid in pids})
+        return {path for paths in writing.values() for path in paths}
 
     def collect_orphans(self) -> None:
         for pid in set(processes.descendants(os.getpid(), ended=True)) - {self._process.pid}:

@@ -24,7 +24,7 @@ from broker.jobs.agent.processes import being_written
 from broker.jobs.agent.uploads import Uploads
 from broker.jobs.agent.wire import Line
 
-_TICK_S, _CHORES_EVERY_S, _GRACE_S = 0.2, 2, 30
+_TICK_S, _CHORES_EVERY_S = 0.2, 2
 
 
 class Rank:
@@ -99,11 +99,7 @@ class Rank:
             self._line.tell("stopping", **self._ending)
         if self._command:
             if self._command.status is None:
-                self._command.terminate()
-                give_up = time.monotonic() + _GRACE_S
-                while time.monotonic() < give_up and (self._command.status is None or self._command.pids()):
-                    self._cut_short = being_written(self._command.pids())
-                    time.sleep(_TICK_S)
+                self._cut_short = self._command.terminate()
             self._command.end()
         if self._line:
             self._line.tell("ended", **self._ending)

@@ -35,6 +35,7 @@ def test_a_cluster_stays_while_anything_could_be_lost_with_it(start_server):
 
     Path("taken").write_text("a file where the folder should go")
     run("--fetch", "taken/out", "--down", "--", "rm taken; mkdir taken; cp -r out taken", expect=4)
+    Path("taken").unlink()
 
     with start_broker("run", "demo", "--down", "--", "echo started; sleep 999") as laptop:
         assert laptop.stdout.readline() == "started\n"
