@@ -5,6 +5,8 @@ moment=$(date -u -d "@$1" '+%Y-%m-%d %H:%M:%S UTC')
 # The file goes first: whenever the timer fires, it alone decides whether the node powers off.
 draft=$(mktemp -p /etc/broker)
 echo "$1" >"$draft"
+# Jobs read it, to save their work in time.
+chmod 644 "$draft"
 mv "$draft" /etc/broker/deadline
 sed -i "s/^OnCalendar=.*/OnCalendar=$moment/" /etc/systemd/system/broker-deadline.timer
 sync /etc/broker/deadline /etc/broker /etc/systemd/system/broker-deadline.timer

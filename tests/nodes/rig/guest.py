@@ -11,27 +11,17 @@ from pathlib import Path
 
 import yaml
 
+from tests.nodes.rig import emulation
 from tests.nodes.rig.cache import ENVIRONMENT, run, write
 from tests.nodes.rig.docker_image import docker_image
 from tests.nodes.rig.image import base_image
 from tests.nodes.rig.repository import ADDRESS
 from tests.nodes.rig.servers import free_port
 
-# Go's hashes and ciphers are many times slower without these. With BMI too, zstd finds its data corrupt in QEMU 7.2.
-_EMULATED_CPU = "Nehalem,+aes,+pclmulqdq"
-# With random addresses, QEMU would translate the C library afresh for every process.
-_QUICK_KERNEL = "norandmaps mitigations=off apparmor=0 audit=0 init_on_alloc=0 nosoftlockup cryptomgr.notests"
 _TRUST_THE_MIRROR = """
 cp /mnt/apt.gpg /etc/apt/trusted.gpg.d/rig.gpg
 cat /mnt/tls.crt >>/etc/ssl/certs/ca-certificates.crt
 cp /mnt/tls.crt /usr/local/share/ca-certificates/rig.crt
-"""
-# Under emulation, each visit over SSH would otherwise take seconds from the set-up.
-_SAVE_TIME = """
-echo KexAlgorithms curve25519-sha256 >/etc/ssh/sshd_config.d/rig.conf
-sed -i /pam_motd/d /etc/pam.d/sshd
-ln -s /dev/null /etc/systemd/system/user@.service
-rm /etc/apt/apt.conf.d/70debconf
 """
 
 
@@ -68,7 +58,7 @@ class Guest:
 
     def start(self, clock=None):
         image, hardware, clock = base_image(), self.hardware, clock or self.hardware.clock or datetime.now(UTC)
-        options = f"stand_in.gpus={hardware.gpus}{' stand_in.nouveau' * hardware.nouveau} {_QUICK_KERNEL}"
+        options = f"stand_in.gpus={hardware.gpus}{' stand_in.nouveau' * hardware.nouveau} {emulation.KERNEL_OPTIONS}"
         command = [
             *(
                 "nice",
@@ -86,7 +76,7 @@ class Guest:
             *(
                 ("-accel", "kvm", "-cpu", "host")
                 if _has_kvm()
-                else ("-accel", "tcg,thread=multi", "-cpu", _EMULATED_CPU)
+                else ("-accel", "tcg,thread=multi", "-cpu", emulation.CPU)
             ),
             *("-kernel", image / "kernel", "-initrd", image / "initrd", "-device", "virtio-rng-pci"),
             *("-append", f"root=/dev/vda rw console=ttyS0 quiet no_timer_check tsc=reliable {options}"),
@@ -132,7 +122,7 @@ class Guest:
         write(seed / "network-config", yaml.safe_dump({"version": 2, "ethernets": ethernets}))
         vendor = {"bootcmd": [["cloud-init-per", "once", "rig", "sh", "-c", prepare]]}
         write(seed / "vendor-data", f"#cloud-config\n{yaml.safe_dump(vendor)}")
-        write(seed / "prepare", _TRUST_THE_MIRROR + _SAVE_TIME + self.hardware.prepare)
+        write(seed / "prepare", _TRUST_THE_MIRROR + emulation.SAVE_TIME + self.hardware.prepare)
         (seed / "user-data").write_bytes(self.machine.user_data)
         files = [*seed.iterdir(), self.mirror.folder / "apt.gpg", self.mirror.folder / "tls.crt"]
         run(
