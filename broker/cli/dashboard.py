@@ -18,7 +18,7 @@ def run(arguments: argparse.Namespace) -> None:
     if not entrance.spec.monitoring:
         raise Misuse(f"{name} was launched without `monitoring: true`, so it has no dashboard.")
     grafana = local_port(arguments.port, GRAFANA_PORT)
-    prometheus = local_port(None, PROMETHEUS_PORT + (grafana == PROMETHEUS_PORT))
+    prometheus = local_port(None, PROMETHEUS_PORT, besides=[grafana])
     if entrance.config is None:
         output.say(f"{name} has no real machines. With them, Grafana would now be at http://127.0.0.1:{grafana}.")
         return

@@ -1,13 +1,12 @@
 """`broker kubeconfig`."""
 
 import argparse
-import os
 import shlex
-from pathlib import Path
 
 from broker.cli import output
 from broker.cli.tunnel import add_name_and_port, find_entrance, hold_open
 from broker.errors import Misuse
+from broker.remote.ssh import write_whole
 from broker.remote.tunnels import KUBERNETES_PORT, fetch_kubeconfig, local_port
 
 
@@ -25,10 +24,5 @@ def run(arguments: argparse.Namespace) -> None:
         output.say(f"{name} has no real machines. With them, kubectl would now reach it at 127.0.0.1:{port}.")
         return
     path, head = entrance.folder / "kubeconfig", entrance.node().name
-    _write_privately(path, fetch_kubeconfig(entrance.config, head, name, port))
+    write_whole(path, fetch_kubeconfig(entrance.config, head, name, port))
     hold_open(entrance.config, head, {port: KUBERNETES_PORT}, f"export KUBECONFIG={shlex.quote(str(path))}")
-
-
-def _write_privately(path: Path, text: str) -> None:
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-        file.write(text)

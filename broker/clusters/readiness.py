@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from broker.clusters import ssh_hosts
 from broker.clusters.boot_plans import boot_plan
 from broker.clusters.observe import provider_of
 from broker.clusters.recipe import load_recipe
@@ -28,11 +29,14 @@ def require_ssh(provider: Provider) -> None:
 def ssh_config(workspace: Workspace, provider: Provider, cluster_id: str) -> Path | None:
     """None for a mock or simulator: its addresses are made up, and nothing may connect to them."""
     if not provider.addresses_are_real:
+        ssh_hosts.publish_rented(workspace, cluster_id, None)
         return None
     addresses = {
         node.name: node.public_ip for node in provider.nodes(cluster_id) if node.public_ip and node.state != "ended"
     }
-    return ssh.write_config(workspace.cluster_folder(cluster_id), addresses)
+    config = ssh.write_config(workspace.cluster_folder(cluster_id), addresses)
+    ssh_hosts.publish_rented(workspace, cluster_id, config)
+    return config
 
 
 def wait_until_ready(

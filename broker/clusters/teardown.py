@@ -3,6 +3,7 @@
 import shutil
 from contextlib import suppress
 
+from broker.clusters import ssh_hosts
 from broker.clusters.building import engine_of
 from broker.clusters.endings import Witness
 from broker.clusters.observe import observe, provider_of
@@ -27,6 +28,7 @@ def tear_down(workspace: Workspace, cluster: Cluster, reason: str, *, witnessed:
         provider = provider_of(workspace, cluster)
         with suppress(Failed):  # a full disk must not keep machines running; the last write reports it
             ledger.append(Milestone(cluster_id=cluster.id, at=clock.now(), kind="ending", reason=reason))
+        ssh_hosts.withdraw(workspace, cluster.name, cluster.id)
         witness = Witness(workspace, provider, cluster)
         _remove_everything(workspace, provider, cluster, witness)
         observe(workspace, provider, cluster.id, released=witness.released, awaited=witness.released)

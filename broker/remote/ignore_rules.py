@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,11 +42,7 @@ def _rule(line: str, folder: str) -> Rule | None:
         return None
     if tokens[0] != "/":
         tokens = ["/", *tokens] if "/" in "".join(tokens) else ["/", "**", "/", *tokens]
-    try:
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about sets such as [[a]
-            pattern = re.compile(re.escape(folder) + _expression(tokens), re.DOTALL)
-    except re.error:  # such as [z-a], which matches nothing in git either
-        return None
+    pattern = re.compile(re.escape(folder) + _expression(tokens), re.DOTALL)
     return Rule(pattern, not line.startswith("!"), only_folders)
 
 
@@ -67,8 +62,11 @@ def _expression(tokens: list[str]) -> str:
 
 def _one_of(members: str) -> str:
     def translate(found: re.Match[str]) -> str:
-        return _CLASSES.get(found[1], "") if found[1] else re.escape(found[0][-1])
+        if found[1]:
+            return _CLASSES.get(found[1], "/")
+        low, high = found[2][-1], (found[3] or found[2])[-1]
+        return f"{re.escape(low)}-{re.escape(max(low, high))}"
 
     is_negated = members[0] in "!^"
-    inside = re.sub(r"\[:([a-z]+):\]|\\.|[^-]", translate, members[is_negated:])
+    inside = re.sub(r"\[:([a-z]+):\]|(\\.|.)(?:-(\\.|.))?", translate, members[is_negated:])
     return f"(?!/)[{'^' * is_negated}{inside}]"

@@ -1,6 +1,8 @@
 """Runs commands on a cluster's nodes with the system's ssh, from a config file of the cluster's own."""
 
+import os
 import subprocess
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -21,16 +23,29 @@ def write_config(folder: Path, addresses: Mapping[str, str]) -> Path:
     """The user's own ssh files are never read or changed."""
     hosts = "".join(f"Host {name}\n  HostName {address}\n" for name, address in addresses.items())
     config = folder / "ssh_config"
-    config.write_text(
+    write_whole(
+        config,
         f"{hosts}Host *\n"
         f"  User {LOGIN_USER}\n"
         f"  IdentityFile {_quoted(folder / 'id_ed25519')}\n"
         "  IdentitiesOnly yes\n"
         f"  UserKnownHostsFile {_quoted(folder / 'known_hosts')}\n"
         f"  HostKeyAlias {_HOST_ALIAS}\n"
-        "  StrictHostKeyChecking yes\n"
+        "  StrictHostKeyChecking yes\n",
     )
     return config
+
+
+def write_whole(path: Path, content: str | bytes, mode: int = 0o600) -> None:
+    """An ssh that starts meanwhile reads the old file or the new, never half of one."""
+    handle, name = tempfile.mkstemp(dir=path.parent, prefix=".broker-")
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(os.fsencode(content))
+        Path(name).chmod(mode)
+        Path(name).replace(path)
+    finally:
+        Path(name).unlink(missing_ok=True)
 
 
 def run(config: Path, node: str, command: str, *, given: bytes = b"", timeout_s: float = _TIMEOUT_S) -> str | None:

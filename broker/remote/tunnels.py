@@ -3,7 +3,7 @@
 import socket
 import subprocess
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -16,19 +16,24 @@ KUBERNETES_PORT, GRAFANA_PORT, PROMETHEUS_PORT = 6443, 3000, 9090
 _OPENING_S = 60
 
 
-def local_port(wanted: int | None, usual: int) -> int:
+def local_port(wanted: int | None, usual: int, *, besides: Collection[int] = (), option: str = "--port") -> int:
     """The port that was asked for, or else the usual one, or else any that is free."""
-    for port in [wanted] if wanted else [usual, 0]:
+    for port in [wanted] if wanted else [usual, 0, 0]:
         with suppress(OSError), socket.create_server(("127.0.0.1", port)) as probe:
-            return int(probe.getsockname()[1])
-    raise Misuse(f"Port {wanted or usual} of this computer cannot be used. Choose another with --port.")
+            # On macOS, the bind succeeds beside a server that listens on every address.
+            free = int(probe.getsockname()[1])
+            probe.close()
+            if free not in besides and not _is_listening(free):
+                return free
+    raise Misuse(f"Port {wanted or usual} of this computer cannot be used. Choose another with {option}.")
 
 
 @contextmanager
 def tunnel(config: Path, node: str, ports: Mapping[int, int]) -> Iterator["subprocess.Popen[str]"]:
     """Yields ssh once each local port, on loopback only, leads to its port on the node."""
     forwards = [f"-L127.0.0.1:{local}:127.0.0.1:{remote}" for local, remote in ports.items()]
-    options = ["-N", "-oExitOnForwardFailure=yes", "-oServerAliveInterval=15", "-oLogLevel=ERROR"]
+    # A connection of its own: a shared one would keep the ports open after this command has ended.
+    options = ["-N", "-oControlPath=none", "-oExitOnForwardFailure=yes", "-oServerAliveInterval=15", "-oLogLevel=ERROR"]
     with subprocess.Popen(
         [*ssh.client(config), *options, *forwards, node], stdin=subprocess.DEVNULL, text=True
     ) as link:

@@ -1,0 +1,42 @@
+"""`broker jupyter`."""
+
+import argparse
+import hashlib
+
+from broker.cli import output
+from broker.cli.tunnel import add_name_and_port, add_node, find_node, hold_open
+from broker.errors import Failed
+from broker.remote import jupyter_server
+from broker.remote.calls import call
+from broker.remote.tunnels import local_port
+
+_USUAL_PORT = 8888
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_name_and_port(parser, _USUAL_PORT)
+    add_node(parser)
+    parser.add_argument("--stop", action="store_true", help="end the node's JupyterLab, and its kernels")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    entrance, chosen = find_node(arguments)
+    station, flag = entrance.node(chosen), " --simulate" * arguments.simulate
+    node, key = station.name, hashlib.sha256(f"{entrance.cluster_id} {station.name}".encode()).hexdigest()[:16]
+    if arguments.stop:
+        was_running = call(entrance.link, node, jupyter_server.stop, key)
+        output.say(f"JupyterLab on {node} {'has ended' if was_running else 'was not running'}.")
+        return
+    port = local_port(arguments.port, _USUAL_PORT)
+    if not (server := call(entrance.link, node, jupyter_server.start, key)):
+        raise Failed(
+            f"{node} has no JupyterLab. Install it with\n"
+            f"  broker exec {node}{flag} -- python3 -m pip install jupyterlab\n"
+            "For a new cluster, put `setup: {pip: [jupyterlab]}` in its file, which also brings pip."
+        )
+    output.say(
+        f"JupyterLab {'has started' if server['is_new'] else 'is already running'} on {node}. It outlives the tunnel: "
+        f"`broker jupyter {node} --stop{flag}` ends it."
+    )
+    address = f"http://127.0.0.1:{port}/lab?token={server['token']}"
+    hold_open(entrance.link.config, node, {port: int(server["port"])}, address)

@@ -1,0 +1,74 @@
+"""Restates how a config file reaches one node, as a block that means the same within the user's own config."""
+
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from broker.errors import Failed
+from broker.remote import ssh
+
+# Each is set even where it is ssh's default, or the user's `Host *` or same-named host would set it.
+_COPIED = {
+    "User": None,
+    "Port": None,
+    "AddressFamily": "any",
+    "IdentitiesOnly": "no",
+    "PubkeyAuthentication": "yes",
+    "PreferredAuthentications": "publickey,keyboard-interactive,password",
+    "StrictHostKeyChecking": "yes",
+    "CheckHostIP": "no",
+    "HostKeyAlias": None,
+}
+
+
+def host_block(config: Path, node: str, names: Sequence[str]) -> str | None:
+    """None if `config` has no address for the node."""
+    settings = _resolved(config, node)
+    one = {key: values[0] for key, values in settings.items()}
+    if one["hostname"] == node and not re.search(
+        rf"(?im)^\s*HostName\s+\W?{node}\W?$", os.fsdecode(config.read_bytes())
+    ):
+        return None
+    one.setdefault("hostkeyalias", one["hostname"] if one["port"] == "22" else f"[{one['hostname']}]:{one['port']}")
+    # ssh prints these files on one line, with no quotes, and with % already expanded.
+    known = [path.replace("%", "%%") for path in re.split(r" (?=[/~])", one["userknownhostsfile"])]
+    lines = [
+        f"HostName {one['hostname'].replace('%', '%%')}",
+        *(f"{key} {_word(one.get(key.lower()) or str(usual))}" for key, usual in _COPIED.items()),
+        *(f"IdentityFile {_word(path)}" for path in settings.get("identityfile", [])),
+        f"UserKnownHostsFile {' '.join(map(_word, known))}",
+        f"ProxyCommand {_through(config, one['proxyjump']) if 'proxyjump' in one else one.get('proxycommand', 'none')}",
+        "CanonicalizeHostname no",
+        "ControlPath none",  # one made from the name alone could lead to a same-named host's open connection
+    ]
+    # Editors list Host lines. But on ssh's second pass one would also match a host whose HostName is such a name.
+    return f"Host {' '.join(names)}\nMatch originalhost {','.join(names)}\n" + "".join(f"  {x}\n" for x in lines)
+
+
+def _resolved(config: Path, node: str) -> dict[str, list[str]]:
+    done = subprocess.run(["ssh", "-G", "-F", config, node], stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode:
+        raise Failed(f"ssh cannot read {config}: {ssh.last_line(done.stderr.decode(errors='replace'))}")
+    settings: dict[str, list[str]] = {}
+    for key, _, value in (line.partition(" ") for line in os.fsdecode(done.stdout).split("\n")):
+        settings.setdefault(key, []).append(value)
+    return settings
+
+
+def _through(config: Path, jumps: str) -> str:
+    """What ssh makes of ProxyJump, with the jump hosts looked up in `config`, which has their keys."""
+    earlier, _, last = jumps.rpartition(",")
+    user, _, place = last.rpartition("@")
+    host, port = found.groups() if (found := re.fullmatch(r"(.*):([0-9]+)", place)) else (place, "")
+    options = [word for pair in (("-J", earlier), ("-l", user), ("-p", port)) if pair[1] for word in pair]
+    start, end = shlex.join(["ssh", "-F", str(config), *options]), shlex.quote(host.strip("[]"))
+    return f"{start.replace('%', '%%')} -W '[%h]:%p' {end.replace('%', '%%')}"
+
+
+def _word(text: str) -> str:
+    if re.fullmatch(r"[\w@/~.,:%+\[\]-]+", text):
+        return text
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'

@@ -1,0 +1,97 @@
+"""The user's own ~/.ssh/config, of which we add and remove one line, and change no other byte."""
+
+import glob
+import os
+import re
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+from broker.errors import Failed
+from broker.remote.ssh import write_whole
+
+
+def location() -> Path:
+    return Path.home() / ".ssh" / "config"
+
+
+def include_line(folder: Path) -> str:
+    """OpenSSH's versions disagree on how to escape some characters here. To all of them, ? stands for any one."""
+    pattern = re.sub(r'[%$\\"*\[\]\x00-\x1f]', "?", str(folder))
+    return f'Include "{pattern}/*.conf"'
+
+
+def has_first(line: str) -> bool:
+    """Only before every setting is it sure to win, and to lie in no Host block. Another home's line may lead."""
+    settings = (text.strip() for text in _lines() if text.strip() and not text.strip().startswith(b"#"))
+    ahead = (text for text in settings if text == os.fsencode(line) or not text.endswith(b'/ssh_hosts/*.conf"'))
+    return next(ahead, None) == os.fsencode(line)
+
+
+def put_first(line: str) -> None:
+    """ssh leaves an included file in the state in which it entered, so settings that were global stay so."""
+    theirs = _without(line)
+    ending = b"\r\n" if theirs and theirs[0].endswith(b"\r\n") else b"\n"
+    _save(b"".join([os.fsencode(line), ending, *theirs]), f"Put this first in it yourself:\n  {line}")
+
+
+def take_out(line: str) -> bool:
+    if is_there := (theirs := _without(line)) != _lines():
+        _save(b"".join(theirs), f"Take this out of it yourself:\n  {line}")
+    return is_there
+
+
+def own_hosts(besides: Path) -> set[str]:
+    """The names on Host lines, in the file and in those that it includes, but for those in the folder `besides`."""
+    hosts: set[str] = set()
+    pending, seen = [location()], set()
+    while pending:
+        if (path := pending.pop()) in seen or path.parent == besides:
+            continue
+        seen.add(path)
+        with suppress(OSError):
+            for keyword, rest in re.findall(r"(?im)^[ \t]*(host|include)[ \t=]+(.*)", os.fsdecode(path.read_bytes())):
+                if keyword.lower() == "host":
+                    hosts.update(_words(rest))
+                    continue
+                for word in _words(rest):
+                    pattern = location().parent / re.sub(r"^~/", lambda _: f"{Path.home()}/", word)
+                    pending += map(Path, glob.glob(str(pattern)))  # noqa: PTH207
+    return hosts
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text, comments=True)
+    except ValueError:
+        return []
+
+
+def _lines() -> list[bytes]:
+    try:
+        return re.findall(rb"[^\n]*\n|[^\n]+", location().read_bytes())
+    except FileNotFoundError:
+        return []
+
+
+def _without(line: str) -> list[bytes]:
+    return [text for text in _lines() if text.strip() != os.fsencode(line)]
+
+
+def _save(content: bytes, fix: str) -> None:
+    """Through a link to the file that it names, which keeps its mode, its owner and its other names."""
+    path = Path(os.path.realpath(location()))
+    try:
+        location().parent.mkdir(mode=0o700, exist_ok=True)
+        if not path.exists():
+            write_whole(path, content)
+        elif not (status := path.stat()).st_mode & 0o200:
+            raise Failed(f"{path} is read-only, so it is left as it is. {fix}")
+        elif status.st_nlink == 1 and status.st_uid == os.getuid():
+            write_whole(path, content, status.st_mode & 0o777)
+        else:
+            with path.open("r+b") as file:
+                file.write(content)
+                file.truncate()
+    except OSError as error:
+        raise Failed(f"{path} cannot be changed: {error.strerror}. {fix}") from None
