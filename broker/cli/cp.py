@@ -4,7 +4,9 @@ import argparse
 import os
 import posixpath
 import re
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from broker.cli import output
@@ -14,7 +16,7 @@ from broker.errors import Failed, Misuse
 from broker.remote.calls import call
 from broker.remote.copying import receiving, sending
 from broker.remote.copying.entries import Tree
-from broker.remote.link import Link, on_each
+from broker.remote.link import Link, Unreachable, on_each
 from broker.remote.progress import Progress, in_units
 from broker.remote.routes import Download, Upload
 from broker.remote.transfer import copy
@@ -31,9 +33,14 @@ class Request:
     destination: str
     is_upload: bool
 
-    def is_into(self, name: str, count: int) -> bool:
-        """Whether the destination is a folder that is to hold the copy, rather than the copy itself."""
-        return count > 1 or not name or posixpath.basename(self.destination) in ("", ".", "..", "~")
+
+@dataclass(frozen=True)
+class Piece:
+    source: str
+    name: str
+    is_folder: bool
+    into: bool = True  # the destination is a folder that is to hold the copy, rather than the copy itself
+    only: list[str] | None = None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -83,65 +90,76 @@ def parse(words: list[str]) -> Request:
 
 
 def _upload(entrance: Entrance, nodes: list[str], request: Request) -> None:
-    link, names = entrance.link, _names(request.sources)
+    link = entrance.link
+    pieces = _pieces([Piece(str(Path(s).absolute()), _name_of(s), Path(s).is_dir()) for s in request.sources], request)
 
     def to(node: str) -> list[tuple[str, Tree]] | Failed:
         try:
-            entrance.node(node)
-            return [(f"{node}:{place}", tree) for place, tree in (send(node, *pair) for pair in names.items())]
+            return [send(entrance.node(node).name, piece) for piece in pieces]
         except Failed as error:
             return error
 
-    def send(node: str, source: str, name: str) -> tuple[str, Tree]:
-        is_folder, into = Path(source).is_dir(), request.is_into(name, len(names))
-        place = call(link, node, receiving.choose_place, request.destination, name, is_folder=is_folder, into=into)
-        tree = copy(Upload(link, node), str(Path(source).absolute()), place, progress)
-        if is_folder and not into:
-            call(link, node, receiving.finish, place, name)
-        return place, tree
+    def send(node: str, piece: Piece) -> tuple[str, Tree]:
+        choice = request.destination, piece.name
+        place = call(link, node, receiving.choose_place, *choice, is_folder=piece.is_folder, into=piece.into)
+        tree = copy(Upload(link, node), piece.source, place, progress, piece.only)
+        if tree["folders"] and not piece.into:
+            call(link, node, receiving.finish, place, piece.name, tree["folders"][""])
+        return f"{node}:{place}", tree
 
     with Progress(shown=True) as progress:
         results = on_each(to, nodes) if len(nodes) > 1 else [to(nodes[0])]
     for place, tree in (done for result in results if not isinstance(result, Failed) for done in result):
         _report(place, tree)
-    if failures := [str(result) for result in results if isinstance(result, Failed)]:
-        raise Failed("\n".join([*failures, _AGAIN]))
+    if failures := [result for result in results if isinstance(result, Failed)]:
+        was_cut_off = any(isinstance(failure, Unreachable) for failure in failures)
+        raise Failed("\n".join([*map(str, failures), *[_AGAIN] * was_cut_off]))
 
 
 def _download(link: Link, node: str, request: Request) -> None:
-    folders: dict[str, bool] = {}
-    names: dict[str, str] = {}
-    for source in request.sources:
-        if not (found := call(link, node, sending.matches, source)):
-            raise Failed(f"{source!r} does not exist on {node}.")
-        folders |= found
-        names |= {path: "" for path in found if _is_contents(source)}
-    names = _names(list(folders), names)
-    for source, name in names.items():
-        into, destination = request.is_into(name, len(names)), str(Path(request.destination).absolute())
-        place = receiving.choose_place(destination, name, is_folder=folders[source], into=into)
+    destination = Path(request.destination)
+    for piece in _pieces([piece for source in request.sources for piece in _matches(link, node, source)], request):
+        choice = str(destination.absolute()), piece.name
+        place = receiving.choose_place(*choice, is_folder=piece.is_folder, into=piece.into)
         try:
             with Progress(shown=True) as progress:
-                tree = copy(Download(link, node), source, place, progress)
-        except Failed as error:
+                tree = copy(Download(link, node), piece.source, place, progress, piece.only)
+        except Unreachable as error:
             raise Failed(f"{error}\n{_AGAIN}") from None
-        receiving.finish(place, name)
-        _report(os.path.relpath(place) if not Path(request.destination).is_absolute() else place, tree)
+        if tree["folders"]:
+            receiving.finish(place, piece.name, tree["folders"][""])
+        _report(place if destination.is_absolute() else os.path.relpath(place), tree)
 
 
-def _is_contents(source: str) -> bool:
-    return posixpath.basename(source.rstrip("/")) in ("", ".", "..", "~")
+def _matches(link: Link, node: str, source: str) -> list[Piece]:
+    if not (found := call(link, node, sending.matches, source)):
+        raise Failed(f"{source!r} does not exist on {node}.")
+    asked = _name_of(source)
+    pieces = [Piece(path, asked and _name_of(path), is_folder) for path, is_folder in found.items()]
+    if unasked := [piece.source for piece in pieces if piece.name != asked and not fnmatchcase(piece.name, asked)]:
+        raise Failed(f"{node} offered {unasked[0][:200]!r}, which was not asked for, so nothing was copied.")
+    return pieces
 
 
-def _names(sources: list[str], given: dict[str, str] | None = None) -> dict[str, str]:
-    """What each is called at the destination. As with cp, `folder/.` stands for the folder's contents."""
-    names = {path: "" if _is_contents(path) else posixpath.basename(path.rstrip("/")) for path in sources} | (
-        given or {}
-    )
-    listed = list(names.values())
-    if twice := [name for name in listed if name and listed.count(name) > 1]:
+def _name_of(path: str) -> str:
+    """As with cp, `folder/.` stands for the folder's contents, and has no name."""
+    name = posixpath.basename(path.rstrip("/"))
+    return "" if name in (".", "..") or path.rstrip("/") == "~" else name
+
+
+def _pieces(sources: list[Piece], request: Request) -> list[Piece]:
+    """Files that share a folder travel together, which spares each of them several round trips."""
+    sources = list({(piece.source, piece.name): piece for piece in sources}.values())
+    if twice := [name for name, count in Counter(piece.name for piece in sources).items() if name and count > 1]:
         raise Misuse(f"Two of the sources are named {twice[0]!r}, and one would overwrite the other.")
-    return names
+    if len(sources) == 1:
+        into = not sources[0].name or request.destination.endswith("/") or not _name_of(request.destination)
+        return [replace(sources[0], into=into)]
+    beside: dict[str, list[str]] = {}
+    for piece in (piece for piece in sources if not piece.is_folder):
+        beside.setdefault(posixpath.dirname(piece.source), []).append(piece.name)
+    files = [Piece(folder, "", is_folder=True, only=names) for folder, names in beside.items()]
+    return files + [piece for piece in sources if piece.is_folder]
 
 
 def _report(place: str, tree: Tree) -> None:
@@ -149,6 +167,5 @@ def _report(place: str, tree: Tree) -> None:
         shown = ", ".join(map(repr, left_out[:3])) + f" and {len(left_out) - 3:,} more" * (len(left_out) > 3)
         output.warn([f"Sockets, pipes and links to nothing are left out: {shown}."])
     count, size = len(tree["files"]), sum(file["size"] for file in tree["files"].values())
-    output.show(
-        f"{place if place.isprintable() else repr(place)}: {count:,} file{'s' * (count != 1)}, {in_units(size)}, verified"
-    )
+    where = place if place.isprintable() else repr(place)
+    output.show(f"{where}: {count:,} file{'s' * (count != 1)}, {in_units(size)}, verified")

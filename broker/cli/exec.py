@@ -1,17 +1,14 @@
 """`broker exec`."""
 
 import argparse
-import signal
 from collections.abc import Sequence
 
 from broker.cli import output
 from broker.cli.tunnel import add_node, find_node
 from broker.clusters.interrupts import deferred_interrupt
 from broker.errors import Misuse
-from broker.remote.commands import Outcome, run_command
+from broker.remote.commands import INTERRUPTED, Outcome, run_command
 from broker.remote.link import SSH_FAILED, Link, as_shell_line
-
-_INTERRUPTED = 128 + signal.SIGINT
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +41,7 @@ def execute(link: Link, nodes: Sequence[str], words: Sequence[str], *, prefixed:
     for outcome in outcomes:
         if outcome.status in (None, SSH_FAILED) or (outcome.status and prefixed and not stop.is_set()):
             output.say(_verdict(outcome))
-    return _INTERRUPTED if stop.is_set() else next((o.status for o in outcomes if o.status), 0)
+    return INTERRUPTED if stop.is_set() else next((o.status for o in outcomes if o.status), 0)
 
 
 def _verdict(outcome: Outcome) -> str:

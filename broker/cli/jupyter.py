@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise Failed(
             f"{node} has no JupyterLab. Install it with\n"
             f"  broker exec {node}{flag} -- python3 -m pip install jupyterlab\n"
-            "For a new cluster, put `setup: {pip: [jupyterlab]}` in its file, which also brings pip."
+            "or, for a new cluster, put `setup: {pip: [jupyterlab]}` in its file."
         )
     output.say(
         f"JupyterLab {'has started' if server['is_new'] else 'is already running'} on {node}. It outlives the tunnel: "

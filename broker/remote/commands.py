@@ -4,6 +4,7 @@ import os
 import re
 import selectors
 import shlex
+import signal
 import subprocess
 import threading
 import time
@@ -14,6 +15,7 @@ from broker.remote.lines import Prefixed, prefixes
 from broker.remote.link import SSH_FAILED, Link, on_each
 
 Write = Callable[[bytes], None]
+INTERRUPTED = 128 + signal.SIGINT
 _STARTED = re.compile(rb"broker-started:([0-9]+)\r?\n")
 _LAST_WORDS_S = 3
 # sshd gives each command a process group. Without a terminal, nothing signals it when the connection ends.
@@ -33,7 +35,7 @@ class _Running:
     def __init__(self, node: str, process: "subprocess.Popen[bytes]", out: Prefixed, err: Prefixed) -> None:
         self.node, self.process, self.out, self.err = node, process, out, err
         self.group: int | None = None
-        self._greeting = b""
+        self.was_signalled, self._greeting = False, b""
 
     def feed_out(self, data: bytes) -> None:
         """What the user's profile prints comes before the mark, and would spoil a pipe."""
@@ -55,7 +57,8 @@ def run_command(
         try:
             for node in nodes:
                 process = _start(link, node, line, has_input=not prefixed)
-                runs.append(run := _Running(node, process, *(Prefixed(labels[node], _or(stop, w)) for w in (out, err))))
+                streams = (Prefixed(labels[node], _guarded(stop, write)) for write in (out, err))
+                runs.append(run := _Running(node, process, *streams))
                 pipes.register(process.stdout or -1, selectors.EVENT_READ, run.feed_out)
                 pipes.register(process.stderr or -1, selectors.EVENT_READ, run.err.feed)
             _pass_on(pipes, runs, until=stop.is_set)
@@ -78,7 +81,7 @@ def _start(link: Link, node: str, line: str, *, has_input: bool) -> "subprocess.
     return subprocess.Popen(words, stdin=given, stdout=pipe, stderr=pipe, start_new_session=True)
 
 
-def _or(stop: threading.Event, write: Write) -> Write:
+def _guarded(stop: threading.Event, write: Write) -> Write:
     def guarded(data: bytes) -> None:
         try:
             write(data)
@@ -105,6 +108,7 @@ def _end(link: Link, pipes: selectors.BaseSelector, runs: list[_Running]) -> Non
     def signal_group(run: _Running) -> None:
         if run.group and run.process.poll() is None:
             link.ask(run.node, f"sh -c {shlex.quote(_STOP)} sh {run.group}", timeout_s=60)
+            run.was_signalled = True
 
     def briefly() -> Callable[[], bool]:
         limit = time.monotonic() + _LAST_WORDS_S
@@ -121,4 +125,6 @@ def _end(link: Link, pipes: selectors.BaseSelector, runs: list[_Running]) -> Non
 
 def _status(run: _Running) -> int | None:
     status = run.process.poll()
+    if status == SSH_FAILED and run.was_signalled:  # the login shell took the signal too
+        return INTERRUPTED
     return SSH_FAILED if status is not None and status < 0 else status

@@ -17,11 +17,14 @@ _COPIED = {
     "AddressFamily": "any",
     "IdentitiesOnly": "no",
     "PubkeyAuthentication": "yes",
-    "PreferredAuthentications": "publickey,keyboard-interactive,password",
+    "PreferredAuthentications": "gssapi-with-mic,publickey,keyboard-interactive,password",
     "StrictHostKeyChecking": "yes",
     "CheckHostIP": "no",
     "HostKeyAlias": None,
+    "UpdateHostKeys": "no",
+    "IdentityAgent": "SSH_AUTH_SOCK",
 }
+_COPIED_IF_SET = ("PKCS11Provider", "GSSAPIAuthentication", "BindAddress")
 
 
 def host_block(config: Path, node: str, names: Sequence[str]) -> str | None:
@@ -38,7 +41,13 @@ def host_block(config: Path, node: str, names: Sequence[str]) -> str | None:
     lines = [
         f"HostName {one['hostname'].replace('%', '%%')}",
         *(f"{key} {_word(one.get(key.lower()) or str(usual))}" for key, usual in _COPIED.items()),
-        *(f"IdentityFile {_word(path)}" for path in settings.get("identityfile", [])),
+        *(
+            f"{key} {_word(path)}"
+            for key in ("IdentityFile", "CertificateFile")
+            for path in settings.get(key.lower(), [])
+        ),
+        *(f"{key} {_word(one[key.lower()])}" for key in _COPIED_IF_SET if one.get(key.lower(), "no") != "no"),
+        f"GlobalKnownHostsFile {one['globalknownhostsfile']}",
         f"UserKnownHostsFile {' '.join(map(_word, known))}",
         f"ProxyCommand {_through(config, one['proxyjump']) if 'proxyjump' in one else one.get('proxycommand', 'none')}",
         "CanonicalizeHostname no",

@@ -13,8 +13,8 @@ class Progress:
 
     def __init__(self, *, shown: bool) -> None:
         self._shown, self._on_terminal = shown, sys.stderr is not None and sys.stderr.isatty()
-        self._total = self._done = 0
-        self._started = self._last = time.monotonic()
+        self._total = self._done = self._reported = 0
+        self._last = time.monotonic()
         self._lock = threading.Lock()
 
     def __enter__(self) -> "Progress":
@@ -26,15 +26,14 @@ class Progress:
 
     def expect(self, size: int) -> None:
         with self._lock:
-            if not self._total:
-                self._started = time.monotonic()
             self._total += size
 
     def advance(self, size: int) -> None:
         with self._lock:
             self._done, now = min(self._total, self._done + size), time.monotonic()
             if self._total and now - self._last >= (_EVERY_S if self._on_terminal else _EVERY_IN_A_LOG_S):
-                self._last, rate = now, self._done / max(now - self._started, _EVERY_S)
+                rate = max(0, self._done - self._reported) / (now - self._last)
+                self._last, self._reported = now, self._done
                 share = f"{self._done * 100 // self._total}%"
                 self._write(f"  {share}  {in_units(self._done)} of {in_units(self._total)}, {in_units(rate)}/s")
 

@@ -1,7 +1,6 @@
 """The two directions of a copy, behind one interface."""
 
 import shutil
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO, Protocol, cast
 
@@ -12,15 +11,14 @@ from broker.remote.copying import receiving, sending
 from broker.remote.copying.entries import PARTIAL, Tree
 from broker.remote.copying.receiving import Needs
 from broker.remote.link import Link
-
-Advance = Callable[[int], None]
+from broker.remote.rsync import Advance
 
 
 class Route(Protocol):
     node: str
     can_rsync: bool  # known once the node has been asked anything; a profile that prints would derail rsync
 
-    def survey(self, source: str, *, hashed: bool) -> Tree | None: ...
+    def survey(self, source: str, only: list[str] | None, *, hashed: bool) -> Tree | None: ...
 
     def prepare(self, destination: str, tree: Tree) -> Needs: ...
 
@@ -36,8 +34,8 @@ class Upload:
     node: str
     can_rsync: bool = False
 
-    def survey(self, source: str, *, hashed: bool) -> Tree | None:
-        return sending.survey(source, hashed=hashed)
+    def survey(self, source: str, only: list[str] | None, *, hashed: bool) -> Tree | None:
+        return sending.survey(source, only, hashed=hashed)
 
     def prepare(self, destination: str, tree: Tree) -> Needs:
         with calling(self.link, self.node, receiving.prepare, destination, tree) as made:
@@ -66,13 +64,13 @@ class Download:
     node: str
     can_rsync: bool = False
 
-    def survey(self, source: str, *, hashed: bool) -> Tree | None:
-        with calling(self.link, self.node, sending.survey, source, hashed=hashed) as made:
+    def survey(self, source: str, only: list[str] | None, *, hashed: bool) -> Tree | None:
+        with calling(self.link, self.node, sending.survey, source, only, hashed=hashed) as made:
             pass
         tree: Tree | None = made.result
         if tree is not None:
             self.can_rsync = made.was_quiet and tree["has_rsync"] and bool(shutil.which("rsync"))
-            if (stray := _stray_name(tree)) is not None:
+            if (stray := _stray_name(tree, only)) is not None:
                 raise Failed(f"{self.node} listed {stray[:200]!r}, which does not lie in {source}. It is not copied.")
         return tree
 
@@ -92,9 +90,11 @@ class Download:
         return [*problems, *made.result]
 
 
-def _stray_name(tree: Tree) -> str | None:
+def _stray_name(tree: Tree, only: list[str] | None) -> str | None:
     """A node runs other people's code, so nothing that it says may lead outside the destination."""
     seen: set[str] = set()
+    if only and (unasked := {*tree["folders"], *tree["links"], *tree["files"]} - {"", *only}):
+        return min(unasked)
     for name in (*tree["folders"], *tree["links"], *tree["files"]):
         is_plain = "\0" not in name and not {"", ".", "..", PARTIAL} & set(name.lower().split("/"))
         parent = name.rpartition("/")[0]

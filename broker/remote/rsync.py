@@ -11,32 +11,35 @@ from pathlib import Path
 from typing import cast
 
 from broker.remote.copying.entries import PARTIAL
-from broker.remote.link import Link
+from broker.remote.link import Link, Unreachable
 
 # The caller has found that each file differs, whatever its size and time say.
 _OPTIONS = ["--times", "--ignore-times", "--copy-links", "--progress", f"--partial-dir={PARTIAL}"]
 _LISTED = ["--files-from=-", "--from0", "--no-implied-dirs"]
 _PROGRESS = re.compile(rb" *([0-9][0-9,.]*) +[0-9]+% .*?(xfe?r#.*)?")
+_SIGNALLED = 20
 Advance = Callable[[int], None]
 
 
 def push(link: Link, node: str, source: str, destination: str, names: Sequence[str], advance: Advance) -> bool:
     """Whether it worked. The empty name stands for `source` itself."""
     if list(names) != [""]:
-        return _run(link, destination, ["--perms", *_LISTED, f"{source}/", f"{node}:."], names, advance)
+        return _run(link, node, destination, ["--perms", *_LISTED, f"{source}/", f"{node}:."], names, advance)
     # Versions differ on who quotes a name for the far shell. The variable leaves it to us in all of them.
     folder, target = str(Path(destination).parent), shlex.quote(f"./{Path(destination).name}")
-    return _run(link, folder, ["--perms", source, f"{node}:{target}"], [], advance, RSYNC_OLD_ARGS="1")
+    return _run(link, node, folder, ["--perms", source, f"{node}:{target}"], [], advance, RSYNC_OLD_ARGS="1")
 
 
 def pull(link: Link, node: str, source: str, destination: str, names: Sequence[str], advance: Advance) -> bool:
     if list(names) != [""]:
-        return _run(link, source, [*_LISTED, f"{node}:.", f"{destination}/"], names, advance)
+        return _run(link, node, source, [*_LISTED, f"{node}:.", f"{destination}/"], names, advance)
     words = [*_LISTED, "--no-relative", f"{node}:.", destination]
-    return _run(link, str(Path(source).parent), words, [Path(source).name], advance)
+    return _run(link, node, str(Path(source).parent), words, [Path(source).name], advance)
 
 
-def _run(link: Link, folder: str, words: list[str], names: Sequence[str], advance: Advance, **variables: str) -> bool:
+def _run(
+    link: Link, node: str, folder: str, words: list[str], names: Sequence[str], advance: Advance, **variables: str
+) -> bool:
     # rsync splits this itself, and reads a doubled quote as one.
     client = " ".join(
         "'" + word.replace("'", "''") + "'" if re.search(r"[\s'\"]", word) else word for word in link.client()
@@ -51,9 +54,12 @@ def _run(link: Link, folder: str, words: list[str], names: Sequence[str], advanc
         ) as process:
             try:
                 _follow(cast(BufferedReader, process.stdout), advance)
-                return process.wait() == 0
+                status = process.wait()
             finally:
                 process.terminate()
+    if status < 0 or status == _SIGNALLED:  # a thread hears of Ctrl-C in no other way, and must not try again
+        raise Unreachable(node, "the copy was interrupted")
+    return status == 0
 
 
 def _follow(report: BufferedReader, advance: Advance) -> None:

@@ -28,7 +28,7 @@ def send_files(link: Link, node: str, root: Path, names: Sequence[str], destinat
 
 def remote_manifest(link: Link, node: str, path: str) -> dict[str, str] | None:
     """Each file's SHA-256 by its name below `path`. None only when the node says that there is no such path."""
-    tree = Download(link, node).survey(path, hashed=True)
+    tree = Download(link, node).survey(path, None, hashed=True)
     if tree and tree["problems"]:
         raise _failure(f"Not all of {path} on {node} can be read", tree["problems"])
     return None if tree is None else _manifest(tree)
@@ -40,14 +40,16 @@ def fetch(link: Link, node: str, source: str, destination: Path, *, progress: bo
         return _manifest(copy(Download(link, node), source, str(destination.absolute()), meter))
 
 
-def copy(route: Route, source: str, destination: str, progress: Progress) -> Tree:
-    """Returns only when a fresh SHA-256 of every file agrees at both ends. What can be copied is, even if not all."""
+def copy(route: Route, source: str, destination: str, progress: Progress, only: list[str] | None = None) -> Tree:
+    """Returns only when a fresh SHA-256 of every file agrees at both ends. What can be copied is, even if not all.
+
+    `only` names files directly in the folder `source`.
+    """
     problems: list[str] = []
     # The first round goes by size and time, so that a new copy is hashed only once.
     for attempt in range(_TRIES + 1):
         progress.note("verifying" if attempt else "listing")
-        if (tree := route.survey(source, hashed=attempt > 0)) is None:
-            raise Failed(f"{source} does not exist{f' on {route.node}' if isinstance(route, Download) else ''}.")
+        tree = _survey(route, source, only, hashed=attempt > 0)
         try:
             needs = route.prepare(destination, tree)
             if attempt == _TRIES or (attempt and not needs["files"]):
@@ -59,6 +61,12 @@ def copy(route: Route, source: str, destination: str, progress: Progress) -> Tre
     unverified = (problems or _mismatches(tree, needs["files"])) if needs["files"] else []
     if problems := [*tree["problems"], *needs["problems"], *unverified]:
         raise _failure(f"The copy of {source} is not complete", problems)
+    return tree
+
+
+def _survey(route: Route, source: str, only: list[str] | None, *, hashed: bool) -> Tree:
+    if (tree := route.survey(source, only, hashed=hashed)) is None:
+        raise Failed(f"{source} does not exist{f' on {route.node}' if isinstance(route, Download) else ''}.")
     return tree
 
 

@@ -32,14 +32,17 @@ def choose_place(destination: str, name: str, *, is_folder: bool, into: bool) ->
     if into or (path.is_dir() and not is_the_copy):
         return str(path / name)
     if is_folder and not path.exists():
-        _unfinished_mark(path, name).parent.mkdir(parents=True, exist_ok=True)
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (path / PARTIAL).mkdir(exist_ok=True)
         _unfinished_mark(path, name).touch()
     return str(path)
 
 
-def finish(path: str, name: str) -> None:
+def finish(path: str, name: str, mode: int) -> None:
+    """For a folder that `choose_place` made."""
     with suppress(OSError):
         _unfinished_mark(Path(path), name).unlink()
+        Path(path).chmod(mode & 0o777 | 0o700)
         Path(path, PARTIAL).rmdir()
 
 

@@ -25,7 +25,7 @@ def matches(pattern: str) -> dict[str, bool]:
     return {name: Path(name).is_dir() for name in found}
 
 
-def survey(path: str, *, hashed: bool) -> Tree | None:
+def survey(path: str, only: list[str] | None, *, hashed: bool) -> Tree | None:
     """None if there is no such path. The copy must stand alone, so a link that leads out of it is followed."""
     try:
         located(path).lstat()
@@ -34,6 +34,8 @@ def survey(path: str, *, hashed: bool) -> Tree | None:
     root = Path(os.path.realpath(located(path)))
     if not stat.S_ISREG(located(path).stat().st_mode) and not root.is_dir():
         raise OSError(0, "It is neither a file nor a folder", str(root))
+    if only:
+        return _survey_files(root, only, hashed=hashed)
     tree = _empty(root)
     pending: list[tuple[str, Path, dict[Path, str]]] = [("", root, {})]
     while pending:
@@ -88,6 +90,17 @@ def pack(root: str, wanted: dict[str, Part | None], stream: IO[bytes] | None = N
 def _empty(root: Path) -> Tree:
     has_rsync = bool(shutil.which("rsync"))
     return Tree(path=str(root), folders={}, files={}, links={}, left_out=[], problems=[], has_rsync=has_rsync)
+
+
+def _survey_files(root: Path, names: list[str], *, hashed: bool) -> Tree:
+    tree = _empty(root)
+    tree["folders"][""] = root.stat().st_mode & 0o777
+    for name in names:
+        if stat.S_ISREG((status := (root / name).stat()).st_mode):
+            tree["files"][name] = described(root / name, status, hashed=hashed)
+        else:
+            tree["left_out"].append(name)
+    return tree
 
 
 def _visit(

@@ -94,6 +94,9 @@ def test_stdin_reaches_one_node_and_ctrl_c_ends_the_command(start_server):
         word, pid = command.stdout.readline().split()
         command.send_signal(signal.SIGINT)
         assert (word, command.stdout.read(), command.wait(), is_alive(pid)) == ("hello", "saved\n", 130, False)
+    with start_broker("exec", "demo", "--", "yes") as command:
+        command.stdout.close()
+        assert ("may still be running" in command.stderr.read(), command.wait()) == (False, 130)
 
 
 def test_ssh_gives_the_node_a_terminal(start_server):
@@ -118,28 +121,35 @@ def test_cp_goes_both_ways_with_any_names(start_server, way):
     assert hashes(servers[1].home / "new") == {name: hashes(data)["a:b"]}
     broker("cp", "demo", ":data", "back")
     assert hashes(Path("back")) == hashes(data)
+    assert "2 files" in broker("cp", "data/*", "data/-rf", "demo:some").out
+    assert hashes(servers[0].home / "some").keys() == {"*", "-rf"}
     broker("cp", "--node", "1", "--", "demo:new/*", "demo:~/data/*", "-here")
     assert hashes(Path("-here")) == {name: hashes(data)["a:b"], "*": hashes(data)["*"]}
     assert set(rsyncs[1].read_text().split()) == ({"0"} if way == "rsync" else set())
 
 
-@pytest.mark.parametrize(("way", "is_upload"), [("tar", True), ("tar", False), ("rsync", True), ("rsync", False)])
-def test_cp_resumes_within_a_file(start_server, way, is_upload):
+@pytest.mark.parametrize("way", ["rsync", "tar"])
+def test_cp_resumes_within_a_file(start_server, way):
     (server,) = rented(start_server, nodes=1)
     carry_by(way, server)
+    login = (server.folder / "login").read_text().rpartition("exec ")[0]
+    for is_upload in (True, False):
+        break_off_and_resume(server, login, is_upload)
+
+
+def break_off_and_resume(server, login, is_upload):
     here, there = Path.cwd(), server.home
     source, copy = (here / "out", there / "copy") if is_upload else (there / "out", here / "copy")
     write_tree(source, {"big": os.urandom(3_000_000)})
     words = ["out", "demo:copy"] if is_upload else ["demo:out", "copy"]
     # What the node's program reads or writes passes through a meter, which at first breaks the line at 2 MB.
-    meter, cut, passed = server.folder / "meter.py", server.folder / "cut", server.folder / "passed"
+    meter, cut, passed = server.folder / "meter.py", server.folder / f"cut{is_upload}", server.folder / "passed"
     meter.write_text(
         f"import os\nn = 0\nwhile data := os.read(0, 65536):\n n += os.write(1, data)\n"
         f" open({str(passed)!r}, 'ab').write(data)\n"
         f" if n > 2e6 and not os.path.exists({str(cut)!r}): open({str(cut)!r}, 'w'); os.killpg(0, 15)\n"
     )
     run, count = '/bin/bash -c "$SSH_ORIGINAL_COMMAND"', f"{sys.executable} -IS {meter}"
-    login = (server.folder / "login").read_text().rpartition("exec ")[0]
     piped = f"{run} < <({count})" if is_upload else f"set -o pipefail; {run} | {count}"
     (server.folder / "login").write_text(f"{login}[ ! -e {cut} -o -e {cut}.mended ] || exit 255\n{piped}\n")
     assert "goes on from where" in broker("cp", *words, expect=1).err

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from broker.home import home_folder, state_folder
+from broker.remote.host_blocks import host_block
+from broker.remote.ssh import write_config
 from tests.support.cli import broker, cluster_file
 from tests.support.servers import STAND_INS, stand_in
 
@@ -57,7 +59,7 @@ def test_a_cluster_wins_over_the_users_hosts_only_while_it_runs(start_server, co
 
 
 def test_the_names_follow_the_cluster_until_its_timer_ends_it(start_server):
-    broker("up", cluster_file(TWO, scheduler="none"), "--yes")
+    broker("up", cluster_file(TWO, scheduler="none", regions="[us-east-1]"), "--yes")
     assert published() == []  # its addresses are made up
     stand_in([start_server()])
     broker("scale", "demo", "--count", "3", "--yes")
@@ -65,7 +67,7 @@ def test_the_names_follow_the_cluster_until_its_timer_ends_it(start_server):
     broker("scale", "demo", "--count", "1", "--yes")
     assert published() == ["demo", "demo-0"]
     broker("sim", "advance", "5h")
-    broker("reap", "--yes")
+    broker("reap", "--yes", "--cloud", "aws", "--region", "us-east-1")
     assert published() == []
     broker("up", "cluster.yaml", "--yes")
     broker("sim", "advance", "5h")
@@ -91,6 +93,17 @@ def test_a_jump_host_and_keys_under_an_awkward_home_are_carried_over(start_serve
     gate.stop()
     with pytest.raises(AssertionError, match="Connection refused"):
         ssh(config, "demo", "pwd")
+
+
+def test_a_rented_node_keeps_its_user_and_pinned_key_and_one_with_no_address_is_left_out(program, config):
+    program("ssh")
+    folder = state_folder(simulate=True)
+    ours = write_config(folder, {"demo-0": "127.0.0.1"})
+    config.write_text(host_block(ours, "demo-0", ["demo"]) + "Host *\n StrictHostKeyChecking no\n User me\n")
+    keys = ("user ", "hostname ", "hostkeyalias ", "identityfile ", "stricthostkeychecking ", "userknownhostsfile ")
+    expected = {line for line in ssh(ours, "-G", "demo-0").splitlines() if line.startswith(keys)}
+    assert (len(expected), expected - set(ssh(config, "-G", "demo").splitlines())) == (6, set())
+    assert host_block(ours, "demo-1", ["demo-1"]) is None
 
 
 @pytest.mark.parametrize("text", [b"", b"Host a\r\n  User \xe9\r\n", b"\nUser me"])

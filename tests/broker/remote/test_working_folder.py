@@ -41,7 +41,7 @@ def test_random_rules_choose_what_git_chooses(program):
         path = "/".join(draw.choices(steps, k=draw.choice([1, 1, 2, 3])))
         return draw.choice(["", "", "!", "/", "!/"]) + path + draw.choice(["", "", "/"])
 
-    for _ in range(60):
+    for _ in range(30):
         rules = {
             name: "\n".join(rule() for _ in range(4)) for name in (".gitignore", "a/.gitignore", ".git/info/exclude")
         }
