@@ -11,7 +11,11 @@ from broker.clusters.namesakes import named
 from broker.clusters.teardown import tear_down
 from broker.clusters.upkeep import catch_up
 from broker.errors import Failed
+from broker.hosts.adoption import release
+from broker.ledger.records import Cluster
+from broker.ledger.servers import Adoption
 from broker.reports.charges import spent, unpriced
+from broker.reports.own_use import currency_of, is_partly_unpriced, own_spent
 from broker.workspace import Workspace, open_workspace
 
 
@@ -24,7 +28,8 @@ def run(arguments: argparse.Namespace) -> None:
     with open_workspace(output.say, simulate=arguments.simulate) as workspace:
         try:
             with answering_for(workspace, arguments.name):
-                _end(workspace, named(workspace, arguments.name)[0].name, is_agreed=arguments.yes)
+                named(workspace, arguments.name)  # before the name becomes a lock's
+                _end(workspace, arguments.name, is_agreed=arguments.yes)
         finally:
             with suppress(Failed):  # that would hide how this cluster fared
                 catch_up(workspace, besides=arguments.name)
@@ -34,13 +39,31 @@ def _end(workspace: Workspace, name: str, *, is_agreed: bool) -> None:
     with changing(workspace, name):
         # Newest first, since only that one can be billing.
         clusters = [cluster for cluster in reversed(named(workspace, name)) if not cluster.reached("removed")]
-        if not clusters:
+        held = workspace.ledger.held(name)
+        if not clusters and not held:
             output.show(f"{name} is already gone.")
-            return
-        if not is_agreed and not all(cluster.reached("ended") for cluster in clusters):
-            confirm(f"End {name}, and delete everything on its disks?")
-        output.say(f"Ending {name}:")
-        latest, *_ = [tear_down(workspace, cluster, "down") for cluster in clusters]
+        elif not is_agreed and not all(cluster.reached("ended") for cluster in clusters):
+            own = " Your own servers are only released." * bool(held)
+            confirm(f"End {name}, and delete everything on its {'rented ' * bool(held)}disks?{own}")
+        elif not is_agreed and held:
+            confirm(f"Release the servers of {name}? They stay on, and keep their data.")
+        if clusters:
+            _end_rented(workspace, name, clusters)
+        if held:
+            _release(workspace, held)
+
+
+def _release(workspace: Workspace, adoption: Adoption) -> None:
+    adoption = release(workspace, adoption)
+    lines = [f"The servers of {adoption.name} are released. They stay on, and nothing on them was wiped."]
+    if cost := own_spent(adoption, workspace.clock.now(), currency_of(adoption) or "USD"):
+        lines.append(f"Their use comes to {cost}{', plus those with no `hourly`' * is_partly_unpriced(adoption)}.")
+    output.show(output.wrapped("\n".join(lines)))
+
+
+def _end_rented(workspace: Workspace, name: str, clusters: list[Cluster]) -> None:
+    output.say(f"Ending {name}:")
+    latest, *_ = [tear_down(workspace, cluster, "down") for cluster in clusters]
     unknown = unpriced(run.node for run in latest.runs.values())
     unknown += ["any machines that a launch did not live to record"] * bool(latest.in_doubt)
     plus = output.plus(unknown)

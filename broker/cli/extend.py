@@ -12,6 +12,8 @@ from broker.reports.charges import unpriced
 from broker.workspace import open_workspace
 from providers.clock import iso
 
+_NO_DEADLINE = "They have no deadline to move: they stay until `down` releases them."
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", help="the cluster's name")
@@ -22,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     with (
         open_workspace(output.say, simulate=arguments.simulate) as workspace,
-        changing_running(workspace, arguments.name) as cluster,
+        changing_running(workspace, arguments.name, _NO_DEADLINE) as cluster,
     ):
         extension = plan_extension(workspace, cluster, arguments.length)
         parts = unpriced(order.node for order in cluster.members)

@@ -5,13 +5,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from broker.cli import options, output
+from broker.cli.hosts_plan import describe_hosts, host_record
 from broker.clusters.plan import Plan, PricedGroup
 from broker.clusters.planning import make_plan
 from broker.clusters.upkeep import catch_up
 from broker.durations import format_duration, parse_ttl
+from broker.errors import Misuse
 from broker.home import load_catalog
-from broker.spec.cluster import load_cluster
+from broker.hosts.survey import Survey, survey
+from broker.spec.cluster import ClusterSpec, load_cluster
 from broker.workspace import open_workspace
+from pricing.catalog import Catalog
 from stacks.boot.plan import SCHEDULER_NAMES
 
 
@@ -25,21 +29,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_format(parser)
 
 
+def read_cluster_file(arguments: argparse.Namespace, catalog: Catalog) -> ClusterSpec:
+    spec = load_cluster(arguments.file, catalog)
+    if arguments.ttl and not spec.groups:
+        raise Misuse("--ttl is for rented machines, and there are none. Your own servers have no deadline.")
+    return spec
+
+
 def run(arguments: argparse.Namespace) -> None:
     catalog = load_catalog()
-    spec = load_cluster(arguments.file, catalog)
+    spec = read_cluster_file(arguments, catalog)
     with open_workspace(output.say, simulate=arguments.simulate) as workspace:
         catch_up(workspace)
-        plan = make_plan(workspace, catalog, spec, arguments.ttl)
-    output.warn(plan.warnings)
-    groups = [_group_record(plan, group) for group in plan.groups]
-    if arguments.format == "json":
-        output.show(output.as_json({**_record(plan), "groups": groups, "warnings": plan.warnings}))
-    elif arguments.format == "csv":
-        records = [{**group, **_record(plan)} for group in groups]
-        output.show(output.as_csv(list(records[0]), records))
+        found = survey(workspace, catalog, spec) if spec.hosts else None
+        plan = make_plan(workspace, catalog, spec, arguments.ttl) if spec.groups else None
+    _show(spec, plan, found, arguments.format)
+
+
+def _show(spec: ClusterSpec, plan: Plan | None, found: Survey | None, form: str) -> None:
+    warnings = [*(plan.warnings if plan else []), *(found.warnings if found else [])]
+    output.warn(warnings)
+    whole = _record(plan) if plan else {"name": spec.name}
+    groups = [_group_record(plan, group) for group in plan.groups] if plan else []
+    hosts = [host_record(found, candidate) for candidate in found.candidates] if found else []
+    if form == "json":
+        output.show(output.as_json({**whole, "groups": groups, "hosts": hosts, "warnings": warnings}))
+    elif form == "csv":
+        records = [{**part, **whole} for part in [*groups, *hosts]]
+        blank = {column: None for record in records for column in record}
+        output.show(output.as_csv(list(blank), [blank | record for record in records]))
     else:
-        output.show(describe(plan))
+        output.show("\n\n".join(filter(None, [plan and describe(plan), found and describe_hosts(found)])))
 
 
 def describe(plan: Plan) -> str:

@@ -13,7 +13,7 @@ from broker.reports.summary import Report, Row, summarise
 from broker.workspace import open_workspace
 from pricing.money import rounded
 
-_CSV_COLUMNS = ("key", "gpu_hours", "cost", "currency", "unpriced", "inferred", "running")
+_CSV_COLUMNS = ("key", "gpu_hours", "cost", "currency", "unpriced", "inferred", "running", "own_cost")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,8 +38,8 @@ def run(arguments: argparse.Namespace) -> None:
     period = Period(first_day, last_day, arguments.timezone)
     with open_workspace(output.say, simulate=arguments.simulate) as workspace:
         sightings = check_all(workspace, workspace.ledger.clusters())
-        now = workspace.clock.now()
-    report = summarise([s.cluster for s in sightings], period, now, arguments.by, arguments.currency)
+        now, own = workspace.clock.now(), workspace.ledger.adoptions()
+    report = summarise([s.cluster for s in sightings], period, now, arguments.by, arguments.currency, own)
     unchecked = [f"{s.cluster.name} is reported as last recorded. {s.problem}." for s in sightings if s.problem]
     warnings = unchecked + report.warnings
     output.warn(warnings)
@@ -50,6 +50,8 @@ def run(arguments: argparse.Namespace) -> None:
             {
                 "currency": report.currency,
                 "total": output.exact(report.total, 2),
+                "cloud_total": output.exact(report.cloud_total, 2),
+                "own_total": output.exact(report.own_total, 2),
                 "complete": report.complete,
                 "simulated": arguments.simulate,
                 "by": arguments.by,
@@ -98,18 +100,28 @@ def _record(row: Row, currency: str) -> output.Record:
         "unpriced": row.unpriced,
         "inferred": row.inferred,
         "running": row.running,
+        "own_cost": output.exact(row.own_cost, 2),
     }
 
 
 def _table(report: Report, period: Period, by: str, *, simulated: bool) -> str:
-    def line(key: str, gpu_hours: Decimal, cost: Decimal, notes: list[str]) -> list[str]:
-        return [key, f"{rounded(gpu_hours):,f}", output.amount(cost), ", ".join(notes)]
+    def line(key: str, gpu_hours: Decimal, cost: Decimal | None, own: Decimal | None, notes: list[str]) -> list[str]:
+        share = [output.amount(own)] * report.has_own_servers
+        return [key, f"{rounded(gpu_hours):,f}", output.amount(cost), *share, ", ".join(notes)]
 
-    rows = [line(row.key, row.gpu_hours, row.cost, _notes(row)) for row in report.rows]
+    rows = [line(row.key, row.gpu_hours, row.cost, row.own_cost, _notes(row)) for row in report.rows]
     gpu_hours = sum((row.gpu_hours for row in report.rows), Decimal(0))
-    rows.append(line("Total", gpu_hours, report.total, [] if report.complete else ["at least; see the warnings"]))
-    headers = [by[:1].upper() + by[1:], ">GPU-hours", f">{report.currency}", "Notes"]
+    doubt = [] if report.complete else ["at least; see the warnings"]
+    rows.append(line("Total", gpu_hours, report.total, report.own_total, doubt))
+    headers = [
+        by[:1].upper() + by[1:],
+        ">GPU-hours",
+        f">{report.currency}",
+        *[">Of it, own"] * report.has_own_servers,
+        "Notes",
+    ]
     notes = ["Priced as at each launch, before tax and outgoing traffic. The cloud's bill has the last word."]
+    notes += ["Own servers count at their `hourly`, and no cloud bills that."] * report.has_own_servers
     notes += [f"Converted at {rate}." for rate in report.exchange_rates]
     heading = f"{'Simulated cost' if simulated else 'Cost'}, {period}"
     return "\n\n".join([heading, output.table(headers, rows), "\n".join(notes)])

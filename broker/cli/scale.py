@@ -10,12 +10,15 @@ from broker.clusters.namesakes import changing_running
 from broker.clusters.resizing import Wanted, model_of, resize
 from broker.errors import Misuse
 from broker.ledger.records import Cluster
+from broker.ledger.servers import OWN
 from broker.reports.charges import hourly_cost, unpriced
 from broker.spec.cluster import MAX_NODES
 from broker.workspace import open_workspace
 from pricing.names import suggest
 from pricing.quotes import MAX_GPUS
 from providers.clock import iso
+
+_NOT_RENTED = "To add or remove one, edit `hosts` in its file, and run `up`."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     with (
         open_workspace(output.say, simulate=arguments.simulate) as workspace,
-        changing_running(workspace, arguments.name) as cluster,
+        changing_running(workspace, arguments.name, _NOT_RENTED) as cluster,
     ):
         group = _chosen_group(cluster, arguments.group)
         gpus_each = model_of(cluster, group).gpus
@@ -55,6 +58,8 @@ def _chosen_group(cluster: Cluster, typed: str | None) -> str:
     groups = list(dict.fromkeys(node.group for node in cluster.launch.nodes))
     if typed is None and len(groups) > 1:
         raise Misuse(f"{cluster.name} has several groups. Give --group, with one of: {', '.join(groups)}.")
+    if typed == OWN and typed not in groups:
+        raise Misuse("Your own servers are not rented, so `scale` does not apply to them.")
     if typed is not None and typed not in groups:
         raise Misuse(f"{cluster.name} has no group {typed[:60]!r}. {suggest(typed, groups)}")
     return typed or groups[0]

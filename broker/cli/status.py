@@ -2,10 +2,12 @@
 
 import argparse
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
 from broker.cli import options, output
+from broker.cli.hosts_status import Attendance, attendance_of, own_record, own_row
 from broker.clusters.namesakes import named
 from broker.clusters.standing import Standing, standing_of, warnings_of
 from broker.clusters.upkeep import catch_up, check_all
@@ -27,6 +29,13 @@ _NODE_COLUMNS = {
 }
 
 
+@dataclass(frozen=True)
+class _Entry:
+    record: dict[str, Any]
+    rows: list[list[str]]
+    has_ended: bool
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", help="show this cluster, with its nodes and why each is up")
     parser.add_argument("--all", action="store_true", help="include clusters that have ended")
@@ -42,9 +51,13 @@ def run(arguments: argparse.Namespace) -> None:
         sightings = check_all(workspace, clusters)
         standings = list(pool.map(lambda found: standing_of(workspace, found, in_detail=bool(name)), sightings))
         warnings = [text for standing in standings for text in warnings_of(workspace, standing)]
-    if not arguments.all:
-        standings = standings[-1:] if name else [s for s in standings if not s.cluster.reached("ended")]
-    records = [_record(standing) for standing in standings]
+        adoptions = [found for found in workspace.ledger.adoptions() if name in (None, found.name)]
+        attendances = list(pool.map(lambda found: attendance_of(workspace, found), adoptions))
+    warnings += [text for attendance in attendances for text in attendance.warnings]
+    everything = _entries(standings, attendances)
+    living = [entry for entry in everything if not entry.has_ended]
+    entries = everything if arguments.all else (living or everything)[-1:] if name else living
+    records = [entry.record for entry in entries]
     output.warn(warnings)
 
     if arguments.format == "json":
@@ -52,11 +65,11 @@ def run(arguments: argparse.Namespace) -> None:
     elif arguments.format == "csv":
         output.show(output.as_csv(_CSV_COLUMNS, records))
     elif not records:
-        output.show("No cluster is running." + " --all shows those that have ended." * bool(clusters))
+        output.show("No cluster is running." + " --all shows those that have ended." * bool(everything))
     else:
         headers = ["Cluster", "State", "Where", ">Nodes", "Deadline (UTC)", ">Left", ">Per hour", ">Spent"]
-        output.show(output.table(headers, [_row(standing) for standing in standings]))
-        if any(record["unpriced"] or record["spent"] is None for record in records):
+        output.show(output.table(headers, [row for entry in entries for row in entry.rows]))
+        if any(row[-1].endswith("+") for entry in entries for row in entry.rows):
             output.show("+: at least this, plus a part that is unknown")
         if any(record["estimated"] for record in records):
             output.show("~: the cloud has not said when, or whether, a machine ended")
@@ -65,6 +78,21 @@ def run(arguments: argparse.Namespace) -> None:
             output.show("\n" + output.table(list(_NODE_COLUMNS.values()), nodes))
         if reasons := [line for record in records for line in _reasons(record)]:
             output.show(output.wrapped("\nWhy it is up:\n" + "\n".join(reasons)))
+
+
+def _entries(standings: list[Standing], attendances: list[Attendance]) -> list[_Entry]:
+    """Oldest first. Own servers are listed with the rented nodes that they joined, unless they have outlasted those."""
+    entries = {s.cluster.id: _Entry(_record(s), [_row(s)], s.cluster.reached("ended")) for s in standings}
+    for attendance in attendances:
+        adoption, has_ended = attendance.adoption, attendance.state == "ended"
+        rented = entries.get(rented_id := adoption.first.rented_id or "")
+        if rented and rented.has_ended == has_ended:
+            entries[rented_id] = _Entry(
+                own_record(attendance, rented.record), [*rented.rows, own_row(attendance)], has_ended
+            )
+        else:
+            entries[adoption.id] = _Entry(own_record(attendance, None), [own_row(attendance)], has_ended)
+    return sorted(entries.values(), key=lambda entry: entry.record["launched"]) if attendances else [*entries.values()]
 
 
 def _reasons(record: dict[str, Any]) -> list[str]:

@@ -6,7 +6,8 @@ import shlex
 from broker.cli import output
 from broker.cli.changes import agreement
 from broker.cli.confirm import add_yes, confirm
-from broker.cli.plan import add_cluster_file, describe
+from broker.cli.hosts_up import bring_up, refuse_other_kind
+from broker.cli.plan import add_cluster_file, describe, read_cluster_file
 from broker.clusters.exposure import answering_for
 from broker.clusters.failover import Consent, launch_somewhere
 from broker.clusters.locks import changing
@@ -22,14 +23,16 @@ from broker.errors import Failed, Misuse
 from broker.home import load_catalog
 from broker.ledger.records import Cluster
 from broker.reports.charges import hourly_cost, unpriced
-from broker.spec.cluster import ClusterSpec, load_cluster
+from broker.spec.cluster import ClusterSpec
 from broker.workspace import Workspace, open_workspace
 from providers.clock import iso
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_cluster_file(parser)
-    add_yes(parser, "agree to max_hourly or, without one, to at most 10%% above the quoted price")
+    add_yes(
+        parser, "agree to max_hourly or, without one, to at most 10%% above the quoted price, and accept new host keys"
+    )
     add = parser.add_mutually_exclusive_group().add_argument
     add("--no-wait", action="store_true", help="return once machines and timers exist; use no SSH")
     add("--keep-on-failure", action="store_true", help="if a node's set-up fails, leave the cluster up and billing")
@@ -37,11 +40,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     catalog = load_catalog()
-    spec = load_cluster(arguments.file, catalog)
+    spec = read_cluster_file(arguments, catalog)
+    if spec.hosts and arguments.no_wait:
+        raise Misuse("--no-wait uses no SSH, and your own servers cannot be looked at without it. Leave it out.")
     with open_workspace(output.say, simulate=arguments.simulate) as workspace:
         catch_up(workspace)
         with changing(workspace, spec.name), answering_for(workspace, spec.name):
             earlier = living_namesake(workspace, spec.name)
+            refuse_other_kind(workspace, spec, earlier)
+            if not spec.groups:
+                bring_up(workspace, catalog, spec, is_agreed=arguments.yes)
+                return
             if earlier and earlier.cluster.state == "running" and earlier.cluster.open_runs:
                 _converge(workspace, earlier, spec, arguments)
                 _announce(workspace, earlier.cluster.id)

@@ -5,12 +5,14 @@ from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
 
-from broker.clusters.namesakes import named
+from broker.clusters.namesakes import named, not_running
 from broker.clusters.observe import look_at, provider_of
 from broker.clusters.readiness import require_ssh, ssh_config
 from broker.clusters.recipe import load_recipe
 from broker.errors import Failed, Misuse
-from broker.ledger.records import Order
+from broker.hosts.papers import WORK_CONFIG, load_papers
+from broker.ledger.records import Cluster, Order
+from broker.ledger.servers import OWN, Adoption
 from broker.remote.link import Link
 from broker.spec.cluster import ClusterSpec
 from broker.workspace import Workspace
@@ -67,12 +69,28 @@ class Entrance:
 
 
 def entrance_of(workspace: Workspace, name: str) -> Entrance:
-    sighting = look_at(workspace, named(workspace, name)[-1])
-    cluster, status = sighting.cluster, workspace.command(f"status {sighting.cluster.name}")
+    launches, held = named(workspace, name), workspace.ledger.held(name)
+    if held:
+        return _own_entrance(workspace, held)
+    if not launches:
+        raise not_running(workspace, name)
+    return _rented_entrance(workspace, launches[-1])
+
+
+def _own_entrance(workspace: Workspace, adoption: Adoption) -> Entrance:
+    folder = workspace.cluster_folder(adoption.id)
+    spec = load_papers(folder).spec
+    nodes = [Station(s.name, s.endpoint, OWN, s.private_ip, s.gpu, s.gpus, OWN) for s in adoption.servers]
+    return Entrance(adoption.name, adoption.id, spec, folder, spec.scheduler, nodes, folder / WORK_CONFIG)
+
+
+def _rented_entrance(workspace: Workspace, cluster: Cluster) -> Entrance:
+    sighting = look_at(workspace, cluster)
+    cluster = sighting.cluster
     if sighting.problem:  # an address that it once had may be a stranger's by now
         raise Failed(f"The address of {cluster.name} could not be checked. {sighting.problem}.")
     if cluster.state != "running":
-        raise Misuse(f"{cluster.name} is not running. `{status}` says what became of it.")
+        raise not_running(workspace, cluster.name)
     provider, folder = provider_of(workspace, cluster), workspace.cluster_folder(cluster.id)
     require_ssh(provider)
     spec = load_recipe(folder).spec

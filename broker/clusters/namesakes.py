@@ -15,28 +15,38 @@ from pricing.names import suggest
 
 
 def named(workspace: Workspace, name: str) -> list[Cluster]:
-    """Every launch of that name, oldest first."""
-    clusters = workspace.ledger.clusters()
-    if found := [cluster for cluster in clusters if cluster.name == name]:
+    """Every launch of that name, oldest first. It is empty only if nothing but own servers has had the name."""
+    clusters, own_names = workspace.ledger.clusters(), [found.name for found in workspace.ledger.adoptions()]
+    if (found := [cluster for cluster in clusters if cluster.name == name]) or name in own_names:
         return found
-    names = list(dict.fromkeys(cluster.name for cluster in reversed(clusters)))[:20]
+    names = list(dict.fromkeys(reversed([*own_names, *(cluster.name for cluster in clusters)])))[:20]
     hint = suggest(name, names) if names else "It has none yet."
     other = "" if workspace.simulated else " Simulated clusters need --simulate."
     raise Misuse(f"The ledger in {workspace.folder} has no cluster named {name[:60]!r}. {hint}{other}")
 
 
 @contextmanager
-def changing_running(workspace: Workspace, typed_name: str) -> Iterator[Cluster]:
-    """Locks a running cluster, and yields it up to date, with any change that was cut short put right."""
-    name = named(workspace, typed_name)[0].name
+def changing_running(workspace: Workspace, name: str, for_own_servers: str) -> Iterator[Cluster]:
+    """Locks a running cluster, and yields it up to date, with any change that was cut short put right.
+
+    `for_own_servers` says why the command does not apply to them.
+    """
+    if (held := workspace.ledger.held(name)) and not held.first.rented_id:
+        raise Misuse(f"{name} is made of your own servers. {for_own_servers}")
+    if not named(workspace, name):
+        raise not_running(workspace, name)
     catch_up(workspace)
     with changing(workspace, name), answering_for(workspace, name, is_safe=lambda cluster: cluster.is_in_order):
         sighting = look_at(workspace, named(workspace, name)[-1])
         if sighting.problem:
             raise StillBilling(f"{name} could not be checked, so nothing was changed. {sighting.problem}.")
         if sighting.cluster.state != "running":
-            raise Misuse(f"{name} is not running. `{workspace.command(f'status {name}')}` says what became of it.")
+            raise not_running(workspace, name)
         yield settled(workspace, sighting.cluster)
+
+
+def not_running(workspace: Workspace, name: str) -> Misuse:
+    return Misuse(f"{name} is not running. `{workspace.command(f'status {name}')}` says what became of it.")
 
 
 def settled(workspace: Workspace, cluster: Cluster) -> Cluster:

@@ -10,9 +10,12 @@ from pydantic import TypeAdapter, ValidationError
 from broker.errors import Failed
 from broker.ledger.events import Event
 from broker.ledger.records import Cluster, replay
+from broker.ledger.servers import KIND_PREFIX, Adoption, ServerEvent, replay_servers
 
 FORMAT_VERSION = 1
 _EVENT: TypeAdapter[Event] = TypeAdapter(Event)
+_SERVER_EVENT: TypeAdapter[ServerEvent] = TypeAdapter(ServerEvent)
+_OF_SERVERS = f"kind LIKE '{KIND_PREFIX}%'"
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS events (
@@ -34,7 +37,7 @@ class Ledger:
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    def append(self, *events: Event) -> None:
+    def append(self, *events: Event | ServerEvent) -> None:
         if not events:
             return
         rows = [(event.cluster_id, event.kind, event.model_dump_json()) for event in events]
@@ -42,11 +45,24 @@ class Ledger:
             connection.executemany("INSERT INTO events (cluster_id, kind, body) VALUES (?, ?, ?)", rows)
 
     def clusters(self) -> list[Cluster]:
-        """Every launch, oldest first."""
-        return self._replay("SELECT body FROM events ORDER BY sequence")
+        """Every launch, oldest first. Own servers are never among them."""
+        return self._replay(f"SELECT body FROM events WHERE NOT {_OF_SERVERS} ORDER BY sequence")
 
     def cluster(self, cluster_id: str) -> Cluster:
         return self._replay("SELECT body FROM events WHERE cluster_id = ? ORDER BY sequence", cluster_id)[0]
+
+    def adoptions(self) -> list[Adoption]:
+        """Every cluster of own servers, oldest first."""
+        with self._connection() as connection:
+            rows = connection.execute(f"SELECT body FROM events WHERE {_OF_SERVERS} ORDER BY sequence")
+            return replay_servers(_SERVER_EVENT.validate_json(body) for (body,) in rows)
+
+    def adoption(self, cluster_id: str) -> Adoption:
+        return next(found for found in self.adoptions() if found.id == cluster_id)
+
+    def held(self, name: str) -> Adoption | None:
+        """The own servers that have this name now."""
+        return next((found for found in self.adoptions() if found.name == name and not found.released_at), None)
 
     def _replay(self, query: str, *parameters: str) -> list[Cluster]:
         with self._connection() as connection:

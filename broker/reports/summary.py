@@ -1,13 +1,15 @@
 """Adds charges up into a report, and says what in it is less than certain."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import ROUND_DOWN, Decimal
 
 from broker.durations import in_hours
 from broker.ledger.records import Cluster
+from broker.ledger.servers import OWN, Adoption
 from broker.reports.charges import Charge, charges, hourly_cost, unpriced
+from broker.reports.own_use import UNPRICED, Use, known_sum, uses
 from broker.reports.periods import Period
 from pricing.money import Money, rounded
 from pricing.names import suggest
@@ -22,13 +24,21 @@ GROUPINGS: dict[str, Callable[[Charge], str]] = {
     "owner": lambda charge: charge.cluster.launch.owner,
     "day": lambda charge: charge.day.isoformat(),
 }
+_OWN_GROUPINGS: dict[str, Callable[[Use], str]] = {
+    "cluster": lambda use: use.adoption.name,
+    "cloud": lambda use: OWN,
+    "gpu": lambda use: use.server.gpu or ("(unknown)" if use.server.gpus else NO_LABEL),
+    "owner": lambda use: use.adoption.first.owner,
+    "day": lambda use: use.day.isoformat(),
+}
 
 
 @dataclass(frozen=True)
 class Row:
     key: str
     gpu_hours: Decimal
-    cost: Decimal
+    cost: Decimal | None  # None if no part of it is known
+    own_cost: Decimal | None  # the share of own servers, which no cloud bills
     unpriced: list[str]  # parts missing from `cost`
     inferred: bool  # a machine's end was not given by the cloud
     running: bool
@@ -37,20 +47,25 @@ class Row:
 @dataclass(frozen=True)
 class Report:
     currency: str
-    total: Decimal
+    total: Decimal | None
+    cloud_total: Decimal
+    own_total: Decimal | None
+    has_own_servers: bool
     complete: bool  # False when the true cost may be higher than `total`
     rows: list[Row]
     exchange_rates: list[str]
     warnings: list[str]
 
 
-def summarise(clusters: Sequence[Cluster], period: Period, now: datetime, by: str, currency: str) -> Report:
+def summarise(
+    clusters: Sequence[Cluster], period: Period, now: datetime, by: str, currency: str, own: Sequence[Adoption] = ()
+) -> Report:
     by = by.strip().lower()
     label = by.removeprefix("label:")
-    key_of = GROUPINGS.get(by, lambda charge: _labels(charge.cluster).get(label, NO_LABEL))
+    key_of = GROUPINGS.get(by, lambda charge: _folded(charge.cluster.launch.labels).get(label, NO_LABEL))
     grouped: dict[str, list[Charge]] = {}
     doubts: list[str] = []
-    notes = list(_unknown_label(clusters, label)) if by not in GROUPINGS else []
+    notes = list(_unknown_label(clusters, own, label)) if by not in GROUPINGS else []
     rates: set[str] = set()
     for cluster in clusters:
         found = list(charges(cluster, period, now, currency))
@@ -61,11 +76,29 @@ def summarise(clusters: Sequence[Cluster], period: Period, now: datetime, by: st
         currencies = (price.currency for charge in found for price in charge.run.node.known_prices)
         rates.update(cluster.launch.rates.used(currencies, currency))
 
-    keys = sorted(grouped)
-    costs = to_cents([sum((charge.cost for charge in grouped[key]), Decimal(0)) for key in keys])
-    rows = [_row(key, grouped[key], cost) for key, cost in zip(keys, costs, strict=True)]
-    warnings = list(dict.fromkeys(doubts + notes))
-    return Report(currency, sum(costs, rounded(Decimal(0))), not doubts, rows, sorted(rates), warnings)
+    own_key_of = _OWN_GROUPINGS.get(by, lambda use: _folded(use.roster.labels).get(label, NO_LABEL))
+    used: dict[str, list[Use]] = {}
+    for use in (use for adoption in own for use in uses(adoption, period, now, currency)):
+        used.setdefault(own_key_of(use), []).append(use)
+        if use.server.hourly:
+            rates.update(use.roster.rates.used([use.server.hourly.currency], currency))
+        else:
+            doubts.append(f"{use.adoption.name}: the cost leaves out its own servers that have no `hourly`.")
+    rows, warnings = _rows(grouped, used), list(dict.fromkeys(doubts + notes))
+    total, own_total = known_sum([row.cost for row in rows]), known_sum([r.own_cost for r in rows if r.key in used])
+    cloud_total = (total or Decimal(0)) - (own_total or Decimal(0))
+    return Report(currency, total, cloud_total, own_total, bool(used), not doubts, rows, sorted(rates), warnings)
+
+
+def _rows(grouped: Mapping[str, list[Charge]], used: Mapping[str, list[Use]]) -> list[Row]:
+    """The two kinds of cost are rounded apart, so that own servers never move a cent of the clouds'."""
+    keys = sorted({*grouped, *used})
+    billed = to_cents([sum((charge.cost for charge in grouped.get(key, [])), Decimal(0)) for key in keys])
+    own = to_cents([known_sum([use.cost for use in used.get(key, [])]) or Decimal(0) for key in keys])
+    return [
+        _row(key, grouped.get(key, []), used.get(key, []), cloud_cost, own_cost)
+        for key, cloud_cost, own_cost in zip(keys, billed, own, strict=True)
+    ]
 
 
 def to_cents(amounts: Sequence[Decimal]) -> list[Decimal]:
@@ -79,14 +112,16 @@ def to_cents(amounts: Sequence[Decimal]) -> list[Decimal]:
     return cents
 
 
-def _row(key: str, found: list[Charge], cost: Decimal) -> Row:
+def _row(key: str, found: list[Charge], used: list[Use], billed: Decimal, own: Decimal) -> Row:
+    is_known = known_sum([use.cost for use in used]) is not None
     return Row(
         key,
-        rounded(sum((charge.gpu_hours for charge in found), Decimal(0)), 4),
-        cost,
-        unpriced(charge.run.node for charge in found),
+        rounded(sum([*(charge.gpu_hours for charge in found), *(use.gpu_hours for use in used)], Decimal(0)), 4),
+        billed + own if found or is_known else None,
+        own if is_known else None,
+        unpriced(charge.run.node for charge in found) + [UNPRICED] * any(use.cost is None for use in used),
         inferred=any(charge.run.end and charge.run.end.inferred for charge in found),
-        running=any(charge.run.end is None for charge in found),
+        running=any(charge.run.end is None for charge in found) or any(not u.adoption.released_at for u in used),
     )
 
 
@@ -141,12 +176,13 @@ def _notes(cluster: Cluster, found: list[Charge], period: Period, currency: str)
         yield f"{cluster.name}: spot machines are charged at their price at launch. The cloud's price moves."
 
 
-def _labels(cluster: Cluster) -> dict[str, str]:
+def _folded(labels: Mapping[str, str]) -> dict[str, str]:
     """`Team` and `team` are one label."""
-    return {key.lower(): value for key, value in cluster.launch.labels.items()}
+    return {key.lower(): value for key, value in labels.items()}
 
 
-def _unknown_label(clusters: Sequence[Cluster], label: str) -> Iterator[str]:
-    labels = sorted({key for cluster in clusters for key in _labels(cluster)})
-    if clusters and label not in labels:
+def _unknown_label(clusters: Sequence[Cluster], own: Sequence[Adoption], label: str) -> Iterator[str]:
+    given = [cluster.launch.labels for cluster in clusters] + [r.labels for found in own for r in found.rosters]
+    labels = sorted({key for each in given for key in _folded(each)})
+    if given and label not in labels:
         yield f"No cluster has the label {label[:60]!r}. {suggest(label, [*GROUPINGS, *labels])}"

@@ -26,6 +26,20 @@ def attach_files(document: Document) -> None:
                 for number, given in enumerate([keys] if isinstance(keys, str) else keys)
                 for key in _keys(document, ("users", index, "keys", number), given)
             ]
+    for index, host in enumerate(data["hosts"] if isinstance(data.get("hosts"), list) else []):
+        if isinstance(host, dict) and isinstance(name := host.get("key"), str) and name.strip():
+            host["key"] = _private_key_path(document, ("hosts", index, "key"), name.strip())
+
+
+def _private_key_path(document: Document, location: Location, name: str) -> str:
+    """Only its name is kept, in full. The key stays where it is, and is never read."""
+    if "PRIVATE KEY" in name or re.match(KEY_KIND, name) or not name.isprintable():
+        raise document.problem(document.line_of(location), "`key` is the name of a private key's file, not its text.")
+    path = (document.path.parent / os.path.expanduser(name)).absolute()  # noqa: PTH111 (Path's own can raise)
+    if not os.path.isfile(path):  # noqa: PTH113 (likewise)
+        problem = f"there is no key file {str(path)[:200]}. Correct it, or remove `key` to use ssh-agent."
+        raise document.problem(document.line_of(location), problem)
+    return str(path)
 
 
 def _keys(document: Document, location: Location, given: object) -> list[object]:

@@ -11,7 +11,9 @@ from pydantic import Field, PrivateAttr, model_validator
 
 from broker.durations import parse_ttl
 from broker.spec.attachments import attach_files
+from broker.spec.combinations import check_combination
 from broker.spec.document import Document, read_document
+from broker.spec.hosts import Host
 from broker.spec.network import Network
 from broker.spec.software import Software, check_software
 from broker.spec.validation import (
@@ -98,7 +100,9 @@ class ClusterSpec(Software):
     name: Name
     clouds: Annotated[list[Annotated[str, one_of(tuple(CLOUDS))]], ONE_OR_MORE] = Field(default=[], min_length=1)
     regions: Annotated[list[Region], ONE_OR_MORE] = Field(default=[], min_length=1, max_length=40)
-    groups: list[Group] = Field(min_length=1, max_length=16)
+    groups: list[Group] = Field(default=[], min_length=1, max_length=16)
+    hosts: list[Host] = Field(default=[], min_length=1, max_length=MAX_NODES)
+    provision: bool = True
     first_node: Annotated[str, one_of(BILLINGS)] = "on-demand"
     limits: Limits = Limits()
     labels: Annotated[dict[LabelKey, TagText], MAY_BE_EMPTY] = Field(default={}, max_length=MAX_LABELS)
@@ -117,7 +121,12 @@ class ClusterSpec(Software):
     @property
     def digest(self) -> str:
         """Equal for two files that differ only in what `up` can change on a running cluster."""
-        changeable = {"limits": True, "groups": {"__all__": {"count", "nodes", "replace_on_demand"}}}
+        changeable = {
+            "limits": True,
+            "groups": {"__all__": {"count", "nodes", "replace_on_demand"}},
+            "hosts": {"__all__": {"user", "key", "jump", "hourly"}} if self.groups else True,
+            **({} if self.groups else {"labels": True}),
+        }
         # Only what is set counts, so that a key added to the format leaves older digests as they are.
         described = self.model_dump(exclude_defaults=True, exclude=cast(Any, changeable))
         return hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode()).hexdigest()
@@ -125,6 +134,8 @@ class ClusterSpec(Software):
 
 def cluster_from(document: Document) -> ClusterSpec:
     spec = validate(document, ClusterSpec)
+    if not spec.provision and "scheduler" not in spec.model_fields_set:
+        spec = spec.model_copy(update={"scheduler": "none"})
     spec._source = document.data
     return spec
 
@@ -133,7 +144,8 @@ def load_cluster(path: Path, catalog: Catalog) -> ClusterSpec:
     document = read_document(path)
     attach_files(document)
     spec = cluster_from(document)
-    check_software(document, spec, spec.network)
+    check_combination(document, spec)
+    check_software(document, spec, spec.network, rents=bool(spec.groups))
     names = [name for name, _ in spec.named_groups]
     for index, group in enumerate(spec.groups):
         try:

@@ -76,7 +76,7 @@ class Network(Section):
         return str(IPv4Network(self.cluster_cidr)[int(IPv4Address(private_ip)) - int(IPv4Network(self.cidr)[0])])
 
 
-def check_ranges(document: Document, network: Network, scheduler: str) -> None:
+def check_ranges(document: Document, network: Network, scheduler: str, *, rents: bool) -> None:
     def refuse(key: str, problem: str) -> None:
         raise document.problem(document.line_of(("network", key)), problem)
 
@@ -85,7 +85,7 @@ def check_ranges(document: Document, network: Network, scheduler: str) -> None:
         refuse(key, f"`{key}` does nothing with `scheduler: {scheduler}`. Remove it.")
     for key in sorted(given & {"cidr", "cluster_cidr"} if network.own else ()):
         refuse(key, f"`{key}` is for a network that the broker makes, and yours is never changed. Remove it.")
-    if not network.own:
+    if rents and not network.own:
         ranges |= {key: IPv4Network(block) for key in ("cidr", "cluster_cidr") if (block := getattr(network, key))}
     for one, other in itertools.combinations([*ranges, "docker"], 2):
         key, rival = (other, one) if other in given else (one, other)

@@ -14,8 +14,6 @@ from stacks.boot.plan import SCHEDULERS
 
 
 class Software(Section):
-    unsupported = ("hosts", "provision")
-
     scheduler: Annotated[str, one_of(SCHEDULERS)] = "kubernetes"
     # From 1.38, Kubernetes needs a newer containerd than Debian 12 has.
     kubernetes_version: Annotated[str, matching(r"1\.3[3-7]", "a version from 1.33 to 1.37, with no third part")] = (
@@ -28,7 +26,7 @@ class Software(Section):
     monitoring: bool = False
 
 
-def check_software(document: Document, software: Software, network: Network) -> None:
+def check_software(document: Document, software: Software, network: Network, *, rents: bool) -> None:
     """Refuses keys that are each good, and do not go together."""
     if "kubernetes_version" in software.model_fields_set and software.scheduler != "kubernetes":
         problem = f"`kubernetes_version` does nothing with `scheduler: {software.scheduler}`. Remove it."
@@ -44,4 +42,4 @@ def check_software(document: Document, software: Software, network: Network) -> 
             if user.uid and user.uid == earlier.uid:
                 problem = f"{earlier.name} already has the uid {user.uid}. Change one, or leave it out."
                 raise document.problem(document.line_of(("users", index, "uid")), problem)
-    check_ranges(document, network, software.scheduler)
+    check_ranges(document, network, software.scheduler, rents=rents)

@@ -11,6 +11,9 @@ groups:
     billing: on-demand          # or spot, which the cloud may take back
     disk_gb: 200                # for each machine; deleted with it
 
+# hosts:                        # your own servers, in place of `groups` or beside them
+#   - {address: gpu1.lab.example, user: admin, key: ~/.ssh/id_ed25519}
+
 scheduler: kubernetes           # or slurm, swarm, or none for the driver and Docker alone
 
 # users:                        # an account on every node

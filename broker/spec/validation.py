@@ -4,7 +4,7 @@ import re
 import typing
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from typing import Annotated, ClassVar, TypeVar
+from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, ValidationError, model_validator
 from pydantic_core import ErrorDetails
@@ -29,8 +29,6 @@ Model = TypeVar("Model", bound=BaseModel)
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
-    # Keys of the file format that this version cannot honour. Ignoring one could cost money.
-    unsupported: ClassVar[tuple[str, ...]] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -125,8 +123,6 @@ def _explain_unknown_key(root: type[BaseModel], location: Location, key: str) ->
     for part in location[:-1]:
         if isinstance(part, str) and part in section.model_fields:
             section = next(_sections_in(section.model_fields[part].annotation), section)
-    if issubclass(section, Section) and key in section.unsupported:
-        return f"this version cannot honour `{key}`, and will not ignore it. Remove the key."
     elsewhere = {
         name: parent
         for parent, field in root.model_fields.items()

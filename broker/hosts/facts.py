@@ -1,0 +1,96 @@
+"""What a read-only look at a server found."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from ipaddress import IPv4Interface, IPv6Interface, ip_address, ip_interface
+from pathlib import Path
+
+from broker.hosts.visits import visit
+from broker.remote import ssh
+from broker.remote.link import Unreachable
+from pricing.errors import BadInput
+from pricing.gpus import Gpu, find_gpus
+from stacks.boot.settings import as_shell
+
+_SCRIPT = Path(__file__).with_name("inspect.sh")
+_BEGIN, _END = "broker-facts=begin\n", "broker-facts=end"
+
+
+@dataclass(frozen=True)
+class Interface:
+    name: str
+    address: IPv4Interface | IPv6Interface
+
+
+@dataclass(frozen=True)
+class Facts:
+    lines: Mapping[str, Sequence[str]]
+
+    def all(self, key: str) -> Sequence[str]:
+        return self.lines.get(key, ())
+
+    def one(self, key: str) -> str:
+        return next(iter(self.all(key)), "")
+
+    def version(self, key: str) -> str | None:
+        found = re.search(r"[0-9]{1,6}(\.[0-9]{1,6})+", self.one(key))
+        return found[0] if found else None
+
+    @property
+    def machine(self) -> tuple[str, str]:
+        """Equal for two ways into one machine."""
+        return self.one("hostname"), self.one("boot")
+
+    @property
+    def cards(self) -> list[str]:
+        """The names of those that the driver shows."""
+        return [found[1] for line in self.all("gpu") if (found := re.match(r"GPU \d+: (.*?)( \(UUID.*)?$", line))]
+
+    @property
+    def arrival(self) -> tuple[str, int] | None:
+        """The address and port at which the server took the connection."""
+        with suppress(ValueError):
+            _, _, address, port = self.one("connection").split()
+            return str(ip_address(address.partition("%")[0])), int(port)
+        return None
+
+    @property
+    def interfaces(self) -> list[Interface]:
+        found = []
+        for words in map(str.split, self.all("address")):
+            with suppress(ValueError, IndexError):
+                found.append(Interface(words[1], ip_interface(words[3])))
+        return found
+
+    def catalog_name(self, known: Collection[Gpu]) -> str | None:
+        """None unless all the cards are alike, and are certain to be one of `known`."""
+        if len(set(self.cards)) != 1:
+            return None
+        mib = re.match(r"[0-9]{1,7}", self.one("gpu_memory"))
+        for name in (self.cards[0], re.sub(r"(?i)pcie", "", self.cards[0])):
+            with suppress(BadInput):
+                fits = [g for g in find_gpus(name, known) if not mib or 0.8 < int(mib[0]) / 1024 / g.memory_gib < 1.1]
+                fits = [gpu for gpu in fits if len(fits) == 1 or not gpu.name.endswith(("NVL", "PCIe"))]
+                return fits[0].name if len(fits) == 1 else None
+        return None
+
+
+def parse_facts(text: str) -> Facts | None:
+    """None if the script did not run to its end. What a profile prints is left out."""
+    body, has_ended, _ = text.partition(_BEGIN)[2].partition(_END)
+    lines: dict[str, list[str]] = {}
+    for key, _, value in (line.partition("=") for line in ssh.printable(body).split("\n")):
+        if value.strip():
+            lines.setdefault(key, []).append(value.strip())
+    return Facts(lines) if has_ended else None
+
+
+def inspect(config: Path, node: str, settings: Mapping[str, str], kept_in: Path | None) -> Facts:
+    script = as_shell({"WILL_INSTALL": "", "ACCOUNTS": "", "SHARED_PATH": "", **settings}) + _SCRIPT.read_text()
+    reply = visit(config, node, "exec sh -s", given=script.encode(), timeout_s=300, kept_in=kept_in)
+    if (facts := parse_facts(reply.out.decode(errors="replace"))) is None:
+        said = ssh.last_line(reply.err) or ssh.last_line(ssh.printable(reply.out.decode(errors="replace")))
+        raise Unreachable(node, f"the login runs no shell commands ({said or 'it printed nothing'})")
+    return facts

@@ -1,0 +1,45 @@
+"""What this computer keeps of a cluster's own servers, in a folder that no teardown of rented ones removes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import TypeAdapter, ValidationError
+
+from broker.errors import Misuse
+from broker.spec.cluster import ClusterSpec, cluster_from
+from broker.spec.document import Document
+
+_FILE = "hosts.json"
+# The first logs in as the cluster file says. The second is for daily work, which a set-up gives its own account.
+ADMIN_CONFIG, WORK_CONFIG = "admin_ssh_config", "ssh_config"
+
+
+@dataclass(frozen=True)
+class Papers:
+    source: Any  # the cluster file's data
+    format: Literal[1] = 1
+
+    @property
+    def spec(self) -> ClusterSpec:
+        return cluster_from(Document(Path(_FILE), self.source))
+
+
+_PAPERS = TypeAdapter(Papers)
+
+
+def save_papers(folder: Path, papers: Papers) -> None:
+    draft = folder / f"{_FILE}.new"
+    draft.touch(mode=0o600)
+    draft.write_bytes(_PAPERS.dump_json(papers))
+    draft.replace(folder / _FILE)
+
+
+def load_papers(folder: Path) -> Papers:
+    try:
+        return _PAPERS.validate_json((folder / _FILE).read_bytes())
+    except (OSError, ValidationError):  # the latter's text would show the keys
+        raise Misuse(
+            f"{folder / _FILE} is missing, damaged or from a newer broker. Restore it, or run `down` and then `up`, "
+            "which wipes nothing on your servers."
+        ) from None

@@ -1,0 +1,115 @@
+"""Own servers in the ledger. They are no `Cluster`, so the code that times, ends and budgets machines never sees them.
+
+The events' fields are a stored format: add to them, and rename none.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+
+from pricing.money import Money
+from pricing.rates import Rates
+
+KIND_PREFIX = "servers-"
+OWN = "own"  # stands where a rented machine has its cloud, group or billing
+
+
+class OwnServer(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    address: str  # as the cluster file has it
+    endpoint: str  # the host and port that this leads to, by which the server is known again
+    private_ip: str
+    gpu: str | None  # the catalog's name
+    gpus: int
+    hourly: Money | None
+
+
+class _Event(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    cluster_id: str
+    at: AwareDatetime
+
+
+class Roster(_Event):
+    """The servers from now on. The first holds the scheduler, unless a rented node does."""
+
+    servers: list[OwnServer]
+    labels: dict[str, str]
+    rates: Rates
+
+
+class ServersAdopted(Roster):
+    """Written before anything on a server is changed."""
+
+    kind: Literal["servers-adopted"] = "servers-adopted"
+    name: str
+    owner: str
+    installs: bool  # False with `provision: false`, and in a rehearsal
+    rented_id: str | None = None  # the cluster of rented machines that they join
+
+
+class ServersChanged(Roster):
+    kind: Literal["servers-changed"] = "servers-changed"
+
+
+class ServersMilestone(_Event):
+    kind: Literal["servers-ready", "servers-released"]
+
+
+ServerEvent = Annotated[ServersAdopted | ServersChanged | ServersMilestone, Field(discriminator="kind")]
+
+
+@dataclass
+class Adoption:
+    first: ServersAdopted
+    rosters: list[Roster] = field(default_factory=list)
+    is_set_up: bool = False
+    released_at: datetime | None = None
+
+    @property
+    def id(self) -> str:
+        return self.first.cluster_id
+
+    @property
+    def name(self) -> str:
+        return self.first.name
+
+    @property
+    def roster(self) -> Roster:
+        return self.rosters[-1]
+
+    @property
+    def servers(self) -> list[OwnServer]:
+        return self.roster.servers
+
+    @property
+    def is_ready(self) -> bool:
+        return self.is_set_up or not self.first.installs
+
+    def stretches(self, now: datetime) -> list[tuple[Roster, datetime]]:
+        """Each roster, and until when it held."""
+        ends = [*(roster.at for roster in self.rosters[1:]), self.released_at or now]
+        return list(zip(self.rosters, ends, strict=True))
+
+
+def replay_servers(history: Iterable[ServerEvent]) -> list[Adoption]:
+    adoptions: dict[str, Adoption] = {}
+    for event in history:
+        if isinstance(event, ServersAdopted):
+            adoptions[event.cluster_id] = Adoption(event)
+        adoption = adoptions[event.cluster_id]
+        if isinstance(event, Roster):
+            before = {server.endpoint for roster in adoption.rosters[-1:] for server in roster.servers}
+            adoption.is_set_up &= before == {server.endpoint for server in event.servers}
+            adoption.rosters.append(event)
+        elif event.kind == "servers-ready":
+            adoption.is_set_up = True
+        else:
+            adoption.released_at = adoption.released_at or event.at
+    return list(adoptions.values())
