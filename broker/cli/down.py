@@ -17,6 +17,7 @@ from broker.ledger.servers import Adoption
 from broker.reports.charges import spent, unpriced
 from broker.reports.own_use import currency_of, is_partly_unpriced, own_spent
 from broker.workspace import Workspace, open_workspace
+from stacks.boot.plan import ACCOUNT
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,6 +57,11 @@ def _end(workspace: Workspace, name: str, *, is_agreed: bool) -> None:
 def _release(workspace: Workspace, adoption: Adoption) -> None:
     adoption = release(workspace, adoption)
     lines = [f"The servers of {adoption.name} are released. They stay on, and nothing on them was wiped."]
+    if adoption.first.installs:
+        lines.append(
+            "Where they answered, the cluster's services are stopped and its keys withdrawn. The driver, Docker and "
+            f"other packages stay installed. So do the accounts, with their homes, such as /home/{ACCOUNT}."
+        )
     if cost := own_spent(adoption, workspace.clock.now(), currency_of(adoption) or "USD"):
         lines.append(f"Their use comes to {cost}{', plus those with no `hourly`' * is_partly_unpriced(adoption)}.")
     output.show(output.wrapped("\n".join(lines)))

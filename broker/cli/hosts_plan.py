@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from broker.cli import output
+from broker.hosts.fitness import changes
 from broker.hosts.survey import Candidate, Survey
 from broker.hosts.visits import fingerprint
 
@@ -39,7 +40,21 @@ def _terms(survey: Survey) -> Iterator[str]:
     else:
         yield "Hourly:    unknown. Give a host an `hourly` for its use to be priced in reports."
     yield "Lifetime:  until `down` releases them. Nothing powers them off, reboots them or wipes them."
-    yield "Software:  nothing is installed or changed, and no root is needed"
+    if not survey.spec.provision:
+        yield "Software:  nothing is installed or changed, and no root is needed"
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for candidate in survey.candidates:
+        alike.setdefault((*_changes(survey, candidate),), []).append(candidate.server.name)
+    for listed, names in ((listed, names) for listed, names in alike.items() if listed):
+        yield from (f"On {', '.join(names)}, with sudo:", *(f"  {change}" for change in listed))
+
+
+def _changes(survey: Survey, candidate: Candidate) -> list[str]:
+    if not survey.spec.provision or candidate.facts is None:
+        return []
+    if survey.owns(candidate.facts):
+        return ["finish any step of the set-up that is left, and tell it of the other nodes"]
+    return list(changes(survey.spec, candidate.facts))
 
 
 def host_record(survey: Survey, candidate: Candidate) -> output.Record:
@@ -60,4 +75,5 @@ def host_record(survey: Survey, candidate: Candidate) -> output.Record:
         "sudo": facts and bool(facts.one("sudo")),
         "hourly": output.exact(server.hourly.amount if server.hourly else None),
         "hourly_currency": server.hourly and server.hourly.currency,
+        "changes": _changes(survey, candidate),
     }

@@ -4,10 +4,13 @@ from broker.cli import output
 from broker.cli.confirm import confirm
 from broker.cli.hosts_plan import describe_hosts
 from broker.clusters.observe import Sighting
-from broker.errors import Misuse
-from broker.hosts.adoption import adopt
-from broker.hosts.papers import load_papers
+from broker.errors import Failed, Misuse
+from broker.hosts.adoption import adopt, papers_for
+from broker.hosts.fitness import refuse_unfit
+from broker.hosts.installing import plan_of, set_up
+from broker.hosts.papers import ADMIN_CONFIG, load_papers
 from broker.hosts.survey import Survey, survey
+from broker.remote.boot import BootFailed
 from broker.spec.cluster import ClusterSpec
 from broker.workspace import Workspace
 from pricing.catalog import Catalog
@@ -30,8 +33,17 @@ def refuse_other_kind(workspace: Workspace, spec: ClusterSpec, rented: Sighting 
 def bring_up(workspace: Workspace, catalog: Catalog, spec: ClusterSpec, *, is_agreed: bool) -> None:
     """For a cluster with nothing rented."""
     found = survey(workspace, catalog, spec)
-    agree_to(found, is_agreed=is_agreed)
-    adoption = adopt(workspace, found, catalog.rates)
+    is_news = agree_to(workspace, found, is_agreed=is_agreed)
+    papers = papers_for(workspace, found)
+    adoption = adopt(workspace, found, papers, catalog.rates)
+    if papers.keys and (is_news or len(found.seen) == len(found.servers)):
+        try:
+            set_up(workspace, adoption, plan_of(papers), workspace.cluster_folder(adoption.id) / ADMIN_CONFIG)
+        except BootFailed as error:
+            down = workspace.command(f"down {spec.name}")
+            raise Failed(
+                f"{error}\nThe servers stay in {spec.name}. `up` goes on, and `{down}` releases them."
+            ) from None
     count, gpus = len(adoption.servers), sum(server.gpus for server in adoption.servers)
     state = "ready" if len(found.seen) == count else "up, though not every server answers"
     output.show(
@@ -41,11 +53,21 @@ def bring_up(workspace: Workspace, catalog: Catalog, spec: ClusterSpec, *, is_ag
     )
 
 
-def agree_to(found: Survey, *, is_agreed: bool) -> None:
+def agree_to(workspace: Workspace, found: Survey, *, is_agreed: bool) -> bool:
+    """Whether there was anything to agree to."""
     output.warn(found.warnings)
-    if found.is_as_recorded and not found.new_keys:
-        output.say(f"{found.spec.name} already has the servers that the file names.")
-        return
-    output.say(describe_hosts(found) + "\n")
-    if not is_agreed:
-        confirm(f"{'Trust the new keys, and use' if found.new_keys else 'Use'} these servers?")
+    installs = found.spec.provision and not workspace.simulated
+    is_set_up = found.earlier and found.earlier.is_ready and all(found.owns(facts) for _, facts in found.seen)
+    is_news = not found.is_as_recorded or bool(found.new_keys) or (installs and not is_set_up)
+    output.say(describe_hosts(found) + "\n" if is_news else f"{found.spec.name} already has the servers of the file.")
+    refuse_unfit(found)
+    if is_news and installs and len(found.seen) < len(found.servers):
+        raise Failed("The set-up needs every server to answer, so nothing was changed. Wait, or remove the host.")
+    if is_news and not is_agreed:
+        verb = "set up" if installs else "use"
+        confirm(
+            f"Trust the new keys, and {verb} these servers?"
+            if found.new_keys
+            else f"{verb.capitalize()} these servers?"
+        )
+    return is_news

@@ -12,6 +12,7 @@ from broker.clusters.upkeep import catch_up
 from broker.durations import format_duration, parse_ttl
 from broker.errors import Misuse
 from broker.home import load_catalog
+from broker.hosts.fitness import refuse_unfit
 from broker.hosts.survey import Survey, survey
 from broker.spec.cluster import ClusterSpec, load_cluster
 from broker.workspace import open_workspace
@@ -44,6 +45,8 @@ def run(arguments: argparse.Namespace) -> None:
         found = survey(workspace, catalog, spec) if spec.hosts else None
         plan = make_plan(workspace, catalog, spec, arguments.ttl) if spec.groups else None
     _show(spec, plan, found, arguments.format)
+    if found:
+        refuse_unfit(found)
 
 
 def _show(spec: ClusterSpec, plan: Plan | None, found: Survey | None, form: str) -> None:
@@ -59,7 +62,8 @@ def _show(spec: ClusterSpec, plan: Plan | None, found: Survey | None, form: str)
         blank = {column: None for record in records for column in record}
         output.show(output.as_csv(list(blank), [blank | record for record in records]))
     else:
-        output.show("\n\n".join(filter(None, [plan and describe(plan), found and describe_hosts(found)])))
+        parts = [describe(plan) if plan else "", describe_hosts(found) if found else ""]
+        output.show("\n\n".join(filter(None, parts)))
 
 
 def describe(plan: Plan) -> str:

@@ -31,11 +31,11 @@ def boot_plan(cluster: Cluster, recipe: Recipe) -> BootPlan:
         keys=recipe.keys,
         ranges=Ranges(nodes, pods, services, is_second_subnet=bool(network.cluster_cidr)),
         sources=spec.mirrors.sources(mainland=CLOUDS[launch.account.cloud].is_mainland(launch.region)),
-        extras=_extras(spec),
+        extras=extras_of(spec),
     )
 
 
-def _extras(spec: Software) -> Extras:
+def extras_of(spec: Software) -> Extras:
     users = zip(spec.users, user_ids(spec.users), strict=True)
     return Extras(
         users=[Person(user.name, uid, user.keys, user.admin) for user, uid in users],

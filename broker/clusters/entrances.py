@@ -80,6 +80,8 @@ def entrance_of(workspace: Workspace, name: str) -> Entrance:
 def _own_entrance(workspace: Workspace, adoption: Adoption) -> Entrance:
     folder = workspace.cluster_folder(adoption.id)
     spec = load_papers(folder).spec
+    if not adoption.first.installs:
+        spec = spec.model_copy(update={"scheduler": "none", "monitoring": False, "storage": None})
     nodes = [Station(s.name, s.endpoint, OWN, s.private_ip, s.gpu, s.gpus, OWN) for s in adoption.servers]
     return Entrance(adoption.name, adoption.id, spec, folder, spec.scheduler, nodes, folder / WORK_CONFIG)
 

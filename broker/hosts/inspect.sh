@@ -4,7 +4,7 @@
 
 each() { sed "s/^/$1=/"; }
 has() { command -v "$1" >/dev/null; }
-briefly() { if has timeout; then timeout 30 "$@"; else "$@"; fi; }
+briefly() { if has timeout; then timeout 60 "$@"; else "$@"; fi; }
 is_active() { [ "$(systemctl is-active "$1")" = active ]; }
 
 any_exists() {
@@ -13,8 +13,7 @@ any_exists() {
 }
 
 system() {
-  # shellcheck source=/dev/null
-  (. /etc/os-release && echo "release=$ID-$VERSION_ID" && echo "system=$NAME $VERSION_ID")
+  (eval "$(cat /etc/os-release)" && [ -n "$ID" ] && echo "release=$ID-$VERSION_ID" && echo "system=$NAME $VERSION_ID")
   uname -sr | each system
   { hostname || uname -n; } | each hostname
   each boot </proc/sys/kernel/random/boot_id
@@ -48,7 +47,7 @@ network() {
 # What a set-up could disturb.
 obstacles() {
   systemctl is-system-running | each systemd
-  each owner </etc/broker/owner
+  echo "owner=$(cat /etc/broker/owner)"
   each made </var/lib/broker/made
   # shellcheck disable=SC2086 # they are words
   getent passwd $ACCOUNTS | each account
@@ -67,10 +66,13 @@ obstacles() {
   fi
   has dockerd && echo found=dockerd
   has nvidia-ctk && echo found=toolkit
+  any_exists /etc/broker /opt/broker && echo found=files
   any_exists /opt/env && echo found=environment
   any_exists /etc/prometheus /etc/default/prometheus* && echo found=monitoring
-  if [ -n "$SHARED_PATH" ] && [ -e "$SHARED_PATH" ]; then
-    { ! inside=$(briefly ls -A "$SHARED_PATH") || [ -n "$inside" ] || mountpoint -q "$SHARED_PATH"; } && echo found=storage
+  # A member's share would hang if its first node has ended.
+  if [ -n "$SHARED_PATH" ] && [ ! -e /etc/broker/owner ] && [ -e "$SHARED_PATH" ]; then
+    { ! inside=$(briefly ls -A "$SHARED_PATH") || [ -n "$inside" ]; } && echo found=storage
+    briefly mountpoint -q "$SHARED_PATH" && echo found=mount
   fi
 }
 

@@ -1,6 +1,6 @@
 """What this computer keeps of a cluster's own servers, in a folder that no teardown of rented ones removes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,6 +9,8 @@ from pydantic import TypeAdapter, ValidationError
 from broker.errors import Misuse
 from broker.spec.cluster import ClusterSpec, cluster_from
 from broker.spec.document import Document
+from stacks.boot.keys import ClusterKeys
+from stacks.boot.plan import Member
 
 _FILE = "hosts.json"
 # The first logs in as the cluster file says. The second is for daily work, which a set-up gives its own account.
@@ -18,6 +20,10 @@ ADMIN_CONFIG, WORK_CONFIG = "admin_ssh_config", "ssh_config"
 @dataclass(frozen=True)
 class Papers:
     source: Any  # the cluster file's data
+    # The rest is for servers that the broker sets up.
+    keys: ClusterKeys | None = None
+    account_uid: int | None = None
+    members: list[Member] = field(default_factory=list)
     format: Literal[1] = 1
 
     @property

@@ -15,8 +15,10 @@ from broker.ledger.servers import OWN, Adoption, OwnServer
 from broker.remote.link import Unreachable, on_each
 from broker.spec.cluster import ClusterSpec
 from broker.spec.hosts import Host
+from broker.spec.users import ACCOUNT_UIDS, user_ids
 from broker.workspace import Workspace
 from pricing.catalog import Catalog
+from stacks.boot.plan import ACCOUNT
 
 _OLDEST_PYTHON = (3, 8)
 
@@ -53,6 +55,10 @@ class Survey:
     def leaving(self) -> list[OwnServer]:
         staying = {server.endpoint for server in self.servers}
         return [server for server in self.earlier.servers if server.endpoint not in staying] if self.earlier else []
+
+    def owns(self, facts: Facts) -> bool:
+        """Whether this cluster has begun to set the server up."""
+        return self.earlier is not None and facts.one("owner") == f"{self.earlier.id} {self.earlier.name}"
 
     @property
     def is_as_recorded(self) -> bool:
@@ -108,10 +114,12 @@ def _look(
     spec: ClusterSpec, routes: Mapping[str, Hop], accepted: dict[str, str], kept_in: Path | None
 ) -> tuple[dict[str, Facts | Unreachable], dict[str, str]]:
     unknown = {hop.endpoint for route in routes.values() for hop in route.chain} - accepted.keys()
+    accounts = [ACCOUNT, *ACCOUNT_UIDS, *(user.name for user in spec.users), *user_ids(spec.users)]
+    questions = {"WILL_INSTALL": "yes", "ACCOUNTS": " ".join(map(str, accounts)), "SHARED_PATH": spec.storage or ""}
     with tempfile.TemporaryDirectory() as folder:
         write_keys(Path(folder, KNOWN_HOSTS), accepted)
         config = write_config(Path(folder, "ssh_config"), routes, unknown=unknown)
-        answers = on_each(lambda name: inspect(config, name, {}, kept_in), routes)
+        answers = on_each(lambda name: inspect(config, name, questions if spec.provision else {}, kept_in), routes)
         return dict(zip(routes, answers, strict=True)), keys_in(Path(folder, KNOWN_HOSTS))
 
 
@@ -128,7 +136,8 @@ def _found(
         address = "127.0.0.1"
     else:
         address = addresses.choose_address(label, facts, everyone, before.private_ip if before else None)
-    return {"private_ip": address, "gpu": facts.catalog_name(catalog.gpus.values()), "gpus": len(facts.cards)}
+    gpus = len(facts.cards) or len(facts.all("card")) * spec.provision  # those will get a driver
+    return {"private_ip": address, "gpu": facts.catalog_name(catalog.gpus.values()), "gpus": gpus}
 
 
 def _cautions(spec: ClusterSpec, candidates: list[Candidate]) -> Iterator[str]:
@@ -139,7 +148,7 @@ def _cautions(spec: ClusterSpec, candidates: list[Candidate]) -> Iterator[str]:
             error = facts.one("gpu_error")
             why = f"nvidia-smi fails ({error.rstrip('.')})" if error else "nvidia-smi is missing or shows none"
             yield f"{label} counts as having 0 GPUs, since {why}."
-        if not python or tuple(map(int, python.split("."))) < _OLDEST_PYTHON:
+        if not spec.provision and (not python or tuple(map(int, python.split("."))) < _OLDEST_PYTHON):
             yield f"{label} has no python3 of 3.8 or newer, which `run` and `check` need."
         if address != "127.0.0.1" and not addresses.is_private(address) and len(spec.hosts) + len(spec.groups) > 1:
             yield f"{label} takes the cluster's traffic, which is not encrypted, at the public address {address}."

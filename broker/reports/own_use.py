@@ -29,7 +29,7 @@ def uses(adoption: Adoption, period: Period, now: datetime, currency: str) -> It
     for roster, end in adoption.stretches(now):
         for day, length in period.split_by_day(roster.at, end):
             for server, hours in ((server, in_hours(length)) for server in roster.servers):
-                cost = server.hourly and hours * roster.rates.convert(server.hourly, currency)
+                cost = hours * roster.rates.convert(server.hourly, currency) if server.hourly else None
                 yield Use(adoption, roster, server, day, hours * server.gpus, cost)
 
 

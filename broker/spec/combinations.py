@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from broker.spec.document import Document, Location
+from stacks.boot.plan import ACCOUNT
 
 if TYPE_CHECKING:
     from broker.spec.cluster import ClusterSpec
@@ -50,7 +51,12 @@ def _as_they_are(spec: "ClusterSpec") -> Objections:
 
 
 def _when_set_up(spec: "ClusterSpec") -> Objections:
-    yield ("hosts",), "this version needs `provision: false`."
+    for index, user in enumerate(spec.users):
+        if user.name == ACCOUNT:
+            yield (
+                ("users", index, "name"),
+                f"with `hosts`, {ACCOUNT} is the cluster's own account. Choose another name.",
+            )
 
 
 def _beside_groups(spec: "ClusterSpec") -> Objections:

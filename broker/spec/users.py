@@ -13,6 +13,7 @@ from providers.contract import LOGIN_USER
 
 MAX_USERS, DEFAULT_SHARED_PATH = 200, "/shared"
 _FIRST_UID = 2001  # clear of the accounts that images come with
+ACCOUNT_UIDS = range(1099, 1089, -1)  # for the cluster's account on own servers; below those of `users`
 KEY_KIND = r"(ssh-(ed25519|rsa)|ecdsa-sha2-nistp(256|384|521)|sk-(ssh-ed25519|ecdsa-sha2-nistp256)@openssh\.com)"
 # Users and groups that an image has, or that the nodes' packages make.
 _TAKEN = (

@@ -8,7 +8,8 @@ from string import Template
 import yaml
 
 from providers.contract import LOGIN_USER
-from stacks.boot.plan import BootPlan, Member
+from stacks.boot.keys import KeyPair
+from stacks.boot.plan import ACCOUNT, BootPlan, Member
 from stacks.boot.settings import node_environment
 
 FILES = Path(__file__).parent / "files"
@@ -26,17 +27,13 @@ def user_data(plan: BootPlan, node: Member) -> str:
         "manage_etc_hosts": False,  # some images would write the file afresh at every boot
         # Some clouds' images have only root.
         "users": [
-            {
-                "name": LOGIN_USER,
-                "shell": "/bin/bash",
-                "sudo": "ALL=(ALL) NOPASSWD:ALL",
-                "ssh_authorized_keys": [plan.keys.login.public, f'from="{plan.ranges.nodes}" {plan.keys.peer.public}'],
-            }
+            _admin(plan, LOGIN_USER),
+            *[{**_admin(plan, ACCOUNT), "uid": plan.account_uid}] * bool(plan.account_uid),
         ],
         "ssh_pwauth": False,
         "disable_root": True,
         "ssh_keys": {"ed25519_private": plan.keys.host.private, "ed25519_public": plan.keys.host.public},
-        "write_files": [*_deadline_files(plan), *_boot_files(plan, node), *_head_files(plan, node)],
+        "write_files": [*_deadline_files(plan), *_boot_files(plan, node), *head_files(plan, node)],
         "runcmd": [
             "chmod +x /opt/broker/*.sh",
             "systemctl daemon-reload",
@@ -48,9 +45,19 @@ def user_data(plan: BootPlan, node: Member) -> str:
     return "#cloud-config\n" + yaml.dump(document, Dumper=_BlockDumper, sort_keys=False, width=1000)
 
 
+def peer_key_line(plan: BootPlan, key: KeyPair) -> str:
+    return f'from="{",".join(plan.peers)}" {key.public}'
+
+
+def _admin(plan: BootPlan, name: str) -> dict[str, object]:
+    keys = [plan.keys.login.public, peer_key_line(plan, plan.keys.peer)]
+    return {"name": name, "shell": "/bin/bash", "sudo": "ALL=(ALL) NOPASSWD:ALL", "ssh_authorized_keys": keys}
+
+
 def _deadline_files(plan: BootPlan) -> list[dict[str, str]]:
+    assert plan.deadline, "a rented node always has one"
     moment = f"{plan.deadline.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
-    timer = Template(_shipped("broker-deadline.timer")).substitute(deadline=moment)
+    timer = Template(shipped("broker-deadline.timer")).substitute(deadline=moment)
     return [
         _file("/etc/broker/deadline", f"{int(plan.deadline.timestamp())}\n"),
         _file("/etc/systemd/system/broker-deadline.timer", timer),
@@ -61,19 +68,20 @@ def _boot_files(plan: BootPlan, node: Member) -> list[dict[str, str]]:
     scripts = [*_EVERYWHERE, *(step for step in plan.steps if step not in plan.extra_steps)]
     scripts += [plan.scheduler] * (plan.scheduler != "none")
     return [
-        *(_file(f"/etc/systemd/system/{name}", _shipped(name)) for name in _UNITS),
+        *(_file(f"/etc/systemd/system/{name}", shipped(name)) for name in _UNITS),
         _file("/etc/broker/node.env", node_environment(plan, node)),
         _file("/etc/broker/peer_key", plan.keys.peer.private, "0600"),
-        _file("/opt/broker/guard.nft", _shipped("guard.nft")),
+        _file("/opt/broker/guard.nft", shipped("guard.nft")),
         *map(_script, scripts),
     ]
 
 
-def _head_files(plan: BootPlan, node: Member) -> list[dict[str, str]]:
+def head_files(plan: BootPlan, node: Member) -> list[dict[str, str]]:
     if node != plan.head:
         return []
     values = {
-        "NODE_NAME": node.name,
+        # slurmctld starts only on the host that has this name.
+        "NODE_NAME": node.own.hostname if node.own and plan.scheduler == "slurm" else node.name,
         "HEAD_IP": node.address,
         "POD_CIDR": plan.ranges.pods,
         "SERVICE_CIDR": plan.ranges.services,
@@ -82,14 +90,17 @@ def _head_files(plan: BootPlan, node: Member) -> list[dict[str, str]]:
         "NVCR": plan.sources.nvcr,
     }
     templates = _HEAD_TEMPLATES.get(plan.scheduler, ())
+    scripts = list(map(_script, ["head", *[f"{plan.scheduler}-head"] * (plan.scheduler != "none")]))
+    if plan.scheduler == "swarm" and plan.account_uid:
+        scripts[-1]["content"] += shipped("own/swarm-names.sh")
     return [
-        *map(_script, ["head", *[f"{plan.scheduler}-head"] * (plan.scheduler != "none")]),
-        *(_file(f"/opt/broker/{name}", Template(_shipped(name)).substitute(values)) for name in templates),
+        *scripts,
+        *(_file(f"/opt/broker/{name}", Template(shipped(name)).substitute(values)) for name in templates),
     ]
 
 
 def _script(name: str) -> dict[str, str]:
-    return _file(f"/opt/broker/{name}.sh", _shipped(f"{name}.sh"))
+    return _file(f"/opt/broker/{name}.sh", shipped(f"{name}.sh"))
 
 
 def _file(path: str, content: str, permissions: str | None = None) -> dict[str, str]:
@@ -97,7 +108,7 @@ def _file(path: str, content: str, permissions: str | None = None) -> dict[str, 
 
 
 @cache
-def _shipped(name: str) -> str:
+def shipped(name: str) -> str:
     """Without comments, descriptions and blank lines, and a script without its indentation: user data is small."""
     lines = (FILES / name).read_text().splitlines()
     kept = (line for line in lines if line.strip() and not line.lstrip().startswith(("# ", "Description=")))

@@ -4,7 +4,7 @@ import io
 import tarfile
 from collections.abc import Iterator
 
-from stacks.boot.cloud_init import FILES
+from stacks.boot.cloud_init import FILES, peer_key_line
 from stacks.boot.plan import BootPlan
 from stacks.boot.settings import as_shell
 
@@ -18,6 +18,7 @@ def extra_files(plan: BootPlan) -> dict[str, str]:
     extras, sources = plan.extras, plan.sources
     settings = {
         "SHARED_PATH": extras.shared_path or "",
+        "EXPORTS": " ".join(f"{block}(rw,sync,no_subtree_check,no_root_squash)" for block in plan.peers),
         "SETUP_TIMEOUT_S": int(extras.script_timeout.total_seconds()),
         "CONDA_MIRROR": sources.conda,
         "MICROMAMBA_URL": _micromamba_url(sources.conda),
@@ -52,7 +53,7 @@ def _user_files(plan: BootPlan) -> Iterator[tuple[str, str]]:
     yield "users.list", "".join(f"{user.name} {user.uid} {'admin' if user.is_admin else 'member'}\n" for user in users)
     for user in users:
         peer = plan.keys.peer_for(user.name)
-        keys = [*user.keys, f'from="{plan.ranges.nodes}" {peer.public}']
+        keys = [*user.keys, peer_key_line(plan, peer)]
         yield f"users/{user.name}/authorized_keys", "".join(f"{key}\n" for key in keys)
         yield f"users/{user.name}/id_ed25519", peer.private
 

@@ -5,12 +5,24 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from ipaddress import IPv4Network
 
+from providers.contract import LOGIN_USER
 from stacks.boot.drivers import Driver
 from stacks.boot.keys import ClusterKeys
 from stacks.boot.mirrors import Sources
 
 SCHEDULER_NAMES = {"kubernetes": "Kubernetes", "slurm": "Slurm", "swarm": "Docker Swarm"}
 SCHEDULERS = (*SCHEDULER_NAMES, "none")
+# With own servers, whose logins differ, every node gets this account, so that a job has one user everywhere.
+ACCOUNT = "broker"
+
+
+@dataclass(frozen=True)
+class OwnTraits:
+    """What a server of the user's own keeps, where a rented node is given the cluster's."""
+
+    hostname: str
+    ssh_port: int
+    host_key: str
 
 
 @dataclass(frozen=True)
@@ -22,11 +34,12 @@ class Member:
     group: str
     gpus: int
     driver: Driver | None
+    own: OwnTraits | None = None
 
 
 @dataclass(frozen=True)
 class Ranges:
-    nodes: IPv4Network  # holds every member's address
+    nodes: IPv4Network  # holds every rented member's address; with none, it is the first server's
     pods: IPv4Network
     services: IPv4Network
     is_second_subnet: bool = False
@@ -61,11 +74,21 @@ class BootPlan:
     members: Sequence[Member]
     scheduler: str
     kubernetes_version: str
-    deadline: datetime
+    deadline: datetime | None  # of the rented members
     keys: ClusterKeys
     ranges: Ranges
     sources: Sources
     extras: Extras
+    account_uid: int | None = None  # of ACCOUNT, if there are own servers
+
+    @property
+    def login_user(self) -> str:
+        return ACCOUNT if self.account_uid else LOGIN_USER
+
+    @property
+    def peers(self) -> list[str]:
+        """The blocks and addresses from which members connect."""
+        return [str(self.ranges.nodes), *(member.address for member in self.members[1:] if member.own)]
 
     @property
     def head(self) -> Member:
@@ -92,6 +115,11 @@ class BootPlan:
             "monitoring": extras.monitoring,
         }
         return [step for step, is_wanted in wanted.items() if is_wanted]
+
+    def steps_of(self, node: Member) -> list[str]:
+        """An own server's disks are never touched, nor is a driver that it came with."""
+        left_out = ("scratch", *["driver"] * (not node.driver)) if node.own else ()
+        return [step for step in self.steps if step not in left_out]
 
     @property
     def extra_steps(self) -> list[str]:

@@ -7,7 +7,6 @@ import shlex
 from collections.abc import Iterable, Mapping
 from urllib.parse import urlsplit
 
-from providers.contract import LOGIN_USER
 from stacks.boot.mirrors import INTERNATIONAL
 from stacks.boot.plan import BootPlan, Member
 
@@ -15,10 +14,11 @@ from stacks.boot.plan import BootPlan, Member
 def node_settings(plan: BootPlan, node: Member) -> dict[str, object]:
     sources, driver, pip = plan.sources, node.driver, urlsplit(plan.sources.pip)
     settings: dict[str, object] = {
-        "STEPS": " ".join(plan.steps),
+        "STEPS": " ".join(plan.steps_of(node)),
         "EXTRA_STEPS": " ".join(plan.extra_steps),
         "SCHEDULER": plan.scheduler,
-        "LOGIN_USER": LOGIN_USER,
+        "LOGIN_USER": plan.login_user,
+        "RESTART": "./ask-for-restart.sh" if node.own else "systemctl reboot",
         "NODE_NAME": node.name,
         "NODE_IP": node.address,
         "NODE_GROUP": node.group,

@@ -4,7 +4,11 @@ Those log in to this very machine, where no set-up may ever run. The broker inst
 server here has a `sudo` that records what it is asked, and runs nothing.
 """
 
+import io
 import json
+import os
+import shutil
+import tarfile
 
 from tests.support.cli import cluster_file
 
@@ -47,3 +51,50 @@ def hosts_file(*hosts, **keys):
     """Each host is a server, or its `entry`."""
     entries = json.dumps([host if isinstance(host, dict) else entry(host) for host in hosts])
     return cluster_file(**{"groups": None, "name": "lab", "clouds": None, "provision": "false", **keys}, hosts=entries)
+
+
+def fit_for_set_up(server, name, address, routes=()):
+    """It passes for Debian with GPUs and Docker. Its `sudo` keeps what it is sent, and plays the node's part."""
+    folder, as_root = server.folder, "-n /opt/broker"
+    unpack = f"tar -xOf {folder}/sent.tar root/etc/broker"
+    adopt = f'cat >{folder}/sent.tar; {unpack}/authorized_keys >>{folder}/authorized; echo "$6 $7" >{folder}/owner'
+    answers = f"""
+        "-n true") ;;
+        "-n docker info"*) cat {folder}/docker ;;
+        "-n sh -c "*) {adopt}; echo adopted ;;
+        "-n bash -s "*) cat >/dev/null; rm {folder}/owner; echo released ;;
+        "-n tail "*) echo The end of the log ;;
+        "{as_root}/members.sh") wc -l ;;
+        "{as_root}/head.sh keep-extras"*) sha256sum ;;
+        "{as_root}/head.sh settle"*) echo whole ;;"""
+    guarded(as_machine(with_gpus(server), name, routes, ens6=address), answers)
+    (folder / "authorized").write_text((folder / "authorized").read_text() + "\n")
+    (folder / "docker").write_text("inactive 0\n")
+    (folder / "stage").write_text("ready\n")
+    (folder / "active").write_text("docker\n")
+    server.install(
+        "systemctl", f'if [ $# = 1 ]; then echo running; else grep -qx "$2" {folder}/active && echo active; fi'
+    )
+    server.install("dockerd", "exit 1")
+    server.install("getent", f'[ "$1" = passwd ] && cat {folder}/passwd')
+    ours = f"/etc/os-release) echo 'ID=debian NAME=Debian VERSION_ID=12' ;; */broker/*) /bin/cat {folder}/${{1##*/}} ;;"
+    server.install("cat", f'case "$*" in {ours} *) exec /bin/cat "$@" ;; esac')
+    return server
+
+
+def sent_to(server):
+    """By path, the text of the files that the set-up would have put on it."""
+    return unpacked((server.folder / "sent.tar").read_bytes())
+
+
+def unpacked(data):
+    with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+        return {item.name.removeprefix("root"): archive.extractfile(item).read().decode("latin-1") for item in archive}
+
+
+def log_in_as_oneself(patch, server):
+    """This machine has no account `broker`, so ssh takes the tests' own user, with whatever key it is told to use."""
+    (folder := server.folder.parent / "client").mkdir()
+    (folder / "ssh").write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -l {server.user} "$@"\n')
+    (folder / "ssh").chmod(0o755)
+    patch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")

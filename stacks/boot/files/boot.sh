@@ -13,7 +13,8 @@ run() {
   "./$1.sh" || status=$?
   if [ "$status" = "$NEEDS_REBOOT" ] && [ ! -e "$STATE/$1.rebooted" ]; then
     touch "$STATE/$1.rebooted"
-    exec systemctl reboot
+    # shellcheck disable=SC2086 # a command and its argument
+    exec $RESTART
   elif [ "$status" != 0 ]; then
     # A step that a shutdown killed has not failed: it runs again at the next boot.
     [ "$(systemctl is-system-running)" = stopping ] || stage failed "$1"

@@ -11,8 +11,8 @@ if is_head; then
   # A pod may mount the share as root, and must not be able to leave a program there that makes its user root.
   grep -q "^$SHARED_PATH " /etc/fstab || echo "$SHARED_PATH $SHARED_PATH none bind,nosuid,nodev 0 0" >>/etc/fstab
   findmnt --mountpoint "$SHARED_PATH" --options nosuid || mount --bind -o nosuid,nodev "$SHARED_PATH" "$SHARED_PATH"
-  # Only the cluster's nodes get through its security group, and root on one of them is root on all.
-  put /etc/exports.d/broker.exports "$SHARED_PATH $NODES_CIDR(rw,sync,no_subtree_check,no_root_squash)"
+  # Only the cluster's nodes are let in, and root on one of them is root on all.
+  put /etc/exports.d/broker.exports "$SHARED_PATH $EXPORTS"
   systemctl enable --now nfs-server
   exportfs -ra
   exit

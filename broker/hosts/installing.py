@@ -1,0 +1,110 @@
+"""Sets servers up over SSH, and undoes that. Everything that changes a server goes through `sudo -n`."""
+
+from collections.abc import Callable, Sequence
+from ipaddress import IPv4Network
+from pathlib import Path
+
+from broker.clusters.boot_plans import extras_of
+from broker.hosts.fitness import driver_for
+from broker.hosts.papers import ADMIN_CONFIG, WORK_CONFIG, Papers
+from broker.hosts.survey import Survey
+from broker.hosts.visits import visit
+from broker.ledger.servers import OWN, Adoption, OwnServer, ServersMilestone
+from broker.remote import ssh
+from broker.remote.boot import BootFailed, await_ready
+from broker.remote.link import Unreachable, on_each
+from broker.remote.probes import SshProbe
+from broker.workspace import Workspace
+from stacks.boot.own_servers import RELEASE, adoption_archive, adoption_command, release_command
+from stacks.boot.plan import ACCOUNT, BootPlan, Member, OwnTraits, Ranges
+
+_TIMEOUT_S = 900
+
+
+def members_of(survey: Survey, before: Sequence[Member]) -> list[Member]:
+    """A server that the cluster has begun on goes on as it began, though it may have its driver by now."""
+    begun, members = {member.name: member for member in before}, []
+    for candidate in survey.candidates:
+        server, facts = candidate.server, candidate.facts
+        if facts is None:
+            members.append(begun[server.name])
+            continue
+        driver = begun[server.name].driver if survey.owns(facts) and server.name in begun else driver_for(facts)
+        port = facts.arrival[1] if facts.arrival else candidate.route.port
+        traits = OwnTraits(facts.one("hostname").partition(".")[0], port, survey.host_keys[server.endpoint])
+        members.append(Member(server.name, server.private_ip, OWN, server.gpus, driver, traits))
+    return members
+
+
+def plan_of(papers: Papers) -> BootPlan:
+    """For a cluster with nothing rented."""
+    assert papers.keys
+    spec = papers.spec
+    head, pods, services = map(
+        IPv4Network, (papers.members[0].address, spec.network.pod_cidr, spec.network.service_cidr)
+    )
+    return BootPlan(
+        cluster=spec.name,
+        members=papers.members,
+        scheduler=spec.scheduler,
+        kubernetes_version=spec.kubernetes_version,
+        deadline=None,
+        keys=papers.keys,
+        ranges=Ranges(head, pods, services),
+        sources=spec.mirrors.sources(mainland=False),
+        extras=extras_of(spec),
+        account_uid=papers.account_uid,
+    )
+
+
+def set_up(
+    workspace: Workspace,
+    adoption: Adoption,
+    plan: BootPlan,
+    config: Path,
+    check: Callable[[], None] = lambda: None,
+) -> None:
+    """`config` leads to every member. Raises BootFailed."""
+    folder, command = workspace.cluster_folder(adoption.id), adoption_command(adoption.id, adoption.name)
+    servers = [member for member in plan.members if member.own]
+
+    def begin(node: Member) -> str | None:
+        return _carry_out(folder, node.name, command, adoption_archive(plan, node), "adopted")
+
+    workspace.say("Setting up your servers:")
+    for batch in (servers[:1], servers[1:]):  # the others fetch from the first
+        if problems := [str(problem) for problem in on_each(begin, batch) if problem]:
+            raise BootFailed("\n".join(problems))
+    logins = on_each(lambda node: visit(folder / WORK_CONFIG, node.name, "true"), servers)
+    if refused := [str(answer) for answer in logins if isinstance(answer, Unreachable)]:
+        raise BootFailed(
+            f"{refused[0].partition('. Check')[0].rstrip('.')}. Each server's sshd must admit the cluster's account, "
+            f"`{ACCOUNT}` (see AllowUsers and AllowGroups), and must read its ~/.ssh/authorized_keys."
+        )
+    names = [member.name for member in plan.members]
+    await_ready(SshProbe(config, plan), plan, names, workspace.clock, workspace.say, check)
+    workspace.ledger.append(ServersMilestone(cluster_id=adoption.id, at=workspace.clock.now(), kind="servers-ready"))
+
+
+def withdraw(workspace: Workspace, adoption: Adoption, servers: Sequence[OwnServer]) -> None:
+    """A server on which that fails is named in a warning, and keeps nothing else from going on."""
+    if not adoption.first.installs:
+        return
+    folder, (command, script) = workspace.cluster_folder(adoption.id), release_command(adoption.id)
+    for batch in (servers[1:], servers[:1]):  # the others may need the first in order to leave
+        problems = on_each(lambda server: _carry_out(folder, server.name, command, script, "released"), batch)
+        for server, problem in zip(batch, problems, strict=True):
+            if problem:
+                workspace.warn(
+                    f"{problem} The cluster's services and keys may still be on {server.address}. "
+                    f"Run `sudo {RELEASE}` there."
+                )
+
+
+def _carry_out(folder: Path, node: str, command: str, given: bytes, confirmation: str) -> str | None:
+    """Returns what went wrong."""
+    reply = visit(folder / ADMIN_CONFIG, node, command, given=given, timeout_s=_TIMEOUT_S)
+    answer = ssh.last_line(ssh.printable(reply.out.decode(errors="replace")))
+    if reply.status == 0 and answer.endswith(confirmation):
+        return None
+    return f"{node} could not be {confirmation}: {(ssh.last_line(reply.err) or answer or 'sudo failed').rstrip('.')}."

@@ -1,0 +1,12 @@
+#!/bin/bash
+# Takes the place of a rented node's restart, which on a server is for its owner to do.
+# shellcheck source=functions.sh
+. /opt/broker/functions.sh
+rm -f "$STATE"/*.rebooted
+step=$(cat "$STATE/stage")
+# apt-get fails with the same status by which the driver's step asks for this.
+if [ "$step" = driver ]; then
+  echo "This server needs a reboot to load the driver. Reboot it when that suits you, and then run up again."
+fi
+put "$STATE/stage" "failed $step"
+exit 1

@@ -1,0 +1,20 @@
+#!/bin/bash
+# A Docker that the server already has keeps its settings, and is never restarted under a running container.
+# shellcheck source=functions.sh
+. /opt/broker/functions.sh
+
+if [ -e "$STATE/own-docker" ] || ! command -v dockerd; then exec ./new-containers.sh; fi
+systemctl enable --now docker
+command -v nvidia-ctk || touch "$STATE/own-toolkit"
+if [ -e "$STATE/own-toolkit" ]; then
+  add_repository toolkit "$TOOLKIT_MIRROR/stable/deb/$(dpkg --print-architecture)" "$TOOLKIT_MIRROR/gpgkey"
+  apt_install nvidia-container-toolkit
+fi
+if [ -e "$STATE/own-toolkit" ] || [[ $SCHEDULER =~ kubernetes|swarm ]]; then
+  running=$(docker ps --format '{{.Names}}')
+  [ -z "$running" ] || die "Docker must restart, which would stop ${running//$'\n'/, }. Stop them, and run up again."
+  configure_docker '{}'
+  nvidia-ctk runtime configure --runtime=docker
+  systemctl restart docker
+fi
+usermod -aG docker "$LOGIN_USER"
