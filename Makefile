@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCE := broker stacks providers pricing
 
-.PHONY: demo test test-nodes chaos lint benchmark lock setup
+.PHONY: demo test test-nodes test-ddp chaos lint benchmark lock setup
 
 demo: setup
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
@@ -18,6 +18,12 @@ chaos: setup
 # Boots real nodes in QEMU: see docs/node-rig.md. `make test-nodes ONLY=swarm` chooses scenarios by name.
 test-nodes: setup
 	$(BIN)/pytest -s -v --no-skips --durations 0 --durations-min 30 -k '$(ONLY)' tests/nodes/scenario_*.py
+
+# Two loopback nodes train the example with PyTorch, which this installs apart: it is large.
+test-ddp: setup
+	$(PYTHON) -m venv .venv/torch
+	.venv/torch/bin/pip install --quiet torch==2.13.0 numpy
+	$(BIN)/pytest -v --no-skips tests/end_to_end/scenario_ddp.py
 
 lint: setup
 	$(BIN)/ruff check .

@@ -18,6 +18,7 @@ from broker.jobs.stopping import stop
 from broker.remote.link import Unreachable, on_each
 from broker.remote.ssh import last_line
 from broker.remote.transfer import send_files
+from providers.cloud import ReclaimNotice
 from providers.registry import CLOUDS
 
 R = TypeVar("R")
@@ -46,7 +47,7 @@ def start(entrance: Entrance, job: Job, sources: Sources, secrets: Secrets, say:
             say(f"The checkpoint folder has {count} file{'s' * (count != 1)} from before.{fresh}")
         key = tokens.token_hex(32)
         _on_all(lambda node: _install(agents, layout, node, sources, secrets, key), job.machines)
-        _on_all(lambda node: _watch_for_reclaim(layout, node, say), job.machines)
+        _on_all(lambda node: _arrange_notice(entrance, node, say), job.machines)
         if layout.scheduler and document:
             _submit(entrance, layout.scheduler.submit_command, document)
     except (BrokerError, OSError, KeyboardInterrupt) as error:
@@ -84,16 +85,20 @@ def _install(agents: Agents, layout: Layout, node: str, sources: Sources, secret
     agents.ask(node, "install", request)
 
 
-def _watch_for_reclaim(layout: Layout, node: str, say: Callable[[str], None]) -> None:
-    entrance, place = layout.entrance, layout.places[node]
-    if entrance.cloud is None or entrance.node(node).billing != "spot":
-        return
-    notice = json.dumps(CLOUDS[entrance.cloud].reclaim_notice._asdict())
-    program, file = place.path(program_of(entrance.cluster_id)), place.path(reclaim_file(entrance.cluster_id, node))
-    watch = shlex.join(["/usr/bin/python3", "-I", program, "watch", notice, file])
+def _arrange_notice(entrance: Entrance, node: str, say: Callable[[str], None]) -> None:
+    if entrance.cloud and entrance.node(node).billing == "spot":
+        agents = Agents(entrance.link, entrance.cluster_id)
+        if problem := watch_for_reclaim(agents, node, CLOUDS[entrance.cloud].reclaim_notice):
+            say(f"Warning: {node} will not warn the job of a reclaim: {problem}")
+
+
+def watch_for_reclaim(agents: Agents, node: str, notice: ReclaimNotice) -> str | None:
+    """Starts the node's watcher, unless it runs. Returns what went wrong."""
+    program, file = f"~/{program_of(agents.cluster_id)}", f"~/{reclaim_file(agents.cluster_id, node)}"
+    watch = f"/usr/bin/python3 -I {program} watch {shlex.quote(json.dumps(notice._asdict()))} {file}"
     command = f"systemctl is-active -q broker-reclaim || sudo -n systemd-run -q --collect --unit=broker-reclaim {watch}"
-    if (reply := entrance.link.ask(node, command)).status:
-        say(f"Warning: {node} will not warn the job of a reclaim: {last_line(reply.err)}")
+    reply = agents.link.ask(node, command)
+    return last_line(reply.err) or "the watcher did not start" if reply.status else None
 
 
 def _submit(entrance: Entrance, command: str, document: str) -> None:

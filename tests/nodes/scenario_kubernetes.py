@@ -1,16 +1,16 @@
 """Kubernetes: real kubeadm, kubelet and control plane, with stand-ins for Flannel and the device plugin."""
 
 import json
+import shlex
+import signal
 import subprocess
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
-from broker.remote.tunnels import KUBERNETES_PORT, fetch_kubeconfig, tunnel
 from stacks.boot.keys import new_cluster_keys
 from tests.nodes.rig.downloads import KUBERNETES, kubernetes_programs
+from tests.nodes.rig.jobs import jobs_run
 from tests.nodes.rig.repository import MINOR
-from tests.nodes.rig.servers import free_port
-from tests.support.cli import broker
+from tests.support.cli import broker, start_broker
 
 GROUPS = "[{name: small, instance_type: g4dn.xlarge}, {name: big, instance_type: g5.12xlarge, billing: spot}]"
 NODES = "kubectl get nodes --no-headers"
@@ -45,18 +45,20 @@ def test_two_nodes_form_a_cluster_and_run_a_pod(lab):
     assert "baseline" in lab.shell("rig-0", pod("host", hostPID=True), user="alice", succeeds=False)
     lab.await_use("rig-0", "jobs")
 
-    port = free_port()
-    Path("kubeconfig").write_text(fetch_kubeconfig(lab.config, "rig-0", "rig", port))
-    with tunnel(lab.config, "rig-0", {port: KUBERNETES_PORT}):
-        command = [
-            kubernetes_programs() / "kubectl",
-            "--kubeconfig=kubeconfig",
-            "get",
-            "nodes",
-            "-oname",
-            "-lbroker/group=big",
-        ]
-        assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "node/rig-1\n"
+    lab.shell("rig-0", "kubectl delete pod train --now --wait=false", user="alice")
+
+    with start_broker("kubeconfig", "rig") as tunnel:
+        try:
+            file = shlex.split(tunnel.stdout.readline())[1].partition("=")[2]
+            command = [kubernetes_programs() / "kubectl", "--kubeconfig", file, "get", "nodes", "-lbroker/group=big"]
+            assert subprocess.check_output([*command, "-oname"], text=True) == "node/rig-1\n"
+        finally:
+            tunnel.send_signal(signal.SIGINT)
+
+    jobs_run(lab, inside="grep -q kubepods /proc/self/cgroup")
+    assert (
+        lab.shell("rig-0", "kubectl get jobs -o jsonpath={.items[0].spec.completionMode}", user="ubuntu") == "Indexed"
+    )
 
 
 def test_a_replacement_joins_by_itself_twenty_days_later(lab):

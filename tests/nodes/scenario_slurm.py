@@ -3,9 +3,17 @@
 import json
 import re
 import urllib.request
+from datetime import UTC, datetime, timedelta
 
+from broker.jobs.agents import Agents
+from broker.jobs.starting import watch_for_reclaim
+from broker.remote.guests import SshGuests
+from broker.remote.link import Link
 from broker.remote.tunnels import GRAFANA_PORT, PROMETHEUS_PORT, tunnel
+from providers.cloud import ReclaimNotice
 from stacks.boot.keys import new_cluster_keys
+from tests.nodes.rig.jobs import jobs_run
+from tests.nodes.rig.repository import ADDRESS
 from tests.nodes.rig.servers import free_port
 from tests.support.cli import broker
 
@@ -87,6 +95,37 @@ def _both_nodes_are_scraped_and_only_a_tunnel_shows_it(lab):
             assert json.load(reply)["title"] == "GPUs"
     listening = re.findall(r"(\S+):(?:3000|9090)\s", lab.shell("rig-0", "ss -Hltn"))
     assert listening == ["127.0.0.1", "127.0.0.1"]
+
+
+def test_run_goes_through_sbatch(lab):
+    lab.up("[{instance_type: g4dn.xlarge, nodes: 2}]", scheduler="slurm")
+    lab.boot("rig-0")
+    lab.boot("rig-1")
+    lab.wait()
+    jobs_run(lab, inside='[ "$SLURM_JOB_NUM_NODES $CUDA_VISIBLE_DEVICES" = "2 0" ]')
+
+    lab.broker(
+        "run",
+        "rig",
+        "--detach",
+        "--notice",
+        "1h",
+        "--",
+        "trap 'echo saved' USR1; echo ready; while :; do sleep 1; done",
+    )
+    lab.broker("run", "rig", "--detach", "--", "true")
+    lab.until(lambda: broker("logs", "rig", "3").out.count("ready") == 2, "the third job runs")
+    assert "4: Slurm says: " in lab.broker("jobs", "rig").out
+    assert lab.broker("cancel", "rig", "4").out == "Job 4 was cancelled.\n"
+    assert SshGuests(lab.config).move_timer(lab.run_of("rig-1"), datetime.now(UTC) + timedelta(minutes=50))
+    lab.until(lambda: broker("logs", "rig", "3").out.count("| saved") == 2, "both ranks hear of the new deadline")
+
+    lab.shell("rig-1", f"nft add element inet broker metadata {{ {ADDRESS} }}")
+    notice = ReclaimNotice(f"http://{ADDRESS}/tls.crt")  # the mirror plays the metadata service
+    assert watch_for_reclaim(Agents(Link(lab.config), lab.cluster.id), "rig-1", notice) is None
+    lab.until(lambda: broker("logs", "rig", "3").out.count("| saved") == 4, "both ranks hear of the reclaim")
+    lab.broker("cancel", "rig", "3")
+    lab.until(lambda: not lab.shell("rig-0", "squeue --noheader"), "the queue is empty")
 
 
 def test_nodes_come_and_go_without_the_broker(lab):

@@ -12,6 +12,7 @@ from tests.support.servers import rented, stand_in
 
 pytestmark = pytest.mark.usefixtures("without_pulumi")
 SPOT = "[{instance_type: g4dn.xlarge, nodes: 2, billing: spot}]"
+REAP = ("reap", "--yes", "--cloud", "aws", "--region", "us-east-1")
 COUNT = """
 steps = sorted(int(path.name) for path in kept.glob('[0-9]'))
 print('from', steps)
@@ -90,7 +91,7 @@ def test_a_bucket_that_fails_stops_the_start_or_keeps_the_cluster(start_server, 
 
 
 def test_after_a_reclaim_the_job_saves_and_reap_starts_it_again_as_it_was(start_server):
-    servers = rented(start_server, groups=SPOT)
+    servers = rented(start_server, groups=SPOT, regions="[us-east-1]")
     run("--detach", "--env", "N=kept-value", *script(SAVES_WHEN_TOLD))
     await_output("ready", 2)
     script("sys.exit('edited since')")
@@ -100,9 +101,9 @@ def test_after_a_reclaim_the_job_saves_and_reap_starts_it_again_as_it_was(start_
     until(lambda: jobs()[0]["state"] == "interrupted")
     assert "demo-1 is lost" in run("--", "true", expect=1).err
 
-    broker("reap", "--yes")
+    broker(*REAP)
     broker("sim", "advance", "10m")
-    assert "Starting job 1 of demo again" in broker("reap", "--yes").err
+    assert "Starting job 1 of demo again" in broker(*REAP).err
     assert broker("logs", "demo", "-f").out.count("resumed 1 kept-value") == 2
     assert [(job["state"], job["restarts"]) for job in jobs()] == [("succeeded", 1)]
     assert not any(b"kept-value" in path.read_bytes() for path in home_folder().rglob("job.json"))
@@ -110,7 +111,7 @@ def test_after_a_reclaim_the_job_saves_and_reap_starts_it_again_as_it_was(start_
 
 
 def test_an_attached_run_replaces_the_node_itself(start_server):
-    servers = rented(start_server, groups=SPOT)
+    servers = rented(start_server, groups=SPOT, regions="[us-east-1]")
     body = "if os.environ['BROKER_RESTARTS'] == '0': print('ready'); time.sleep(999)\nopen('done', 'w').write('yes')"
     with start_broker("run", "demo", "--yes", "--fetch", "done", *script(body)) as laptop:
         assert "ready" in laptop.stdout.readline() + laptop.stdout.readline()
@@ -123,14 +124,14 @@ def test_an_attached_run_replaces_the_node_itself(start_server):
 
 @pytest.mark.parametrize("ending", ["failed", "cancelled"])
 def test_a_job_that_was_over_is_not_started_again(start_server, ending):
-    servers = rented(start_server, groups=SPOT)
+    servers = rented(start_server, groups=SPOT, regions="[us-east-1]")
     run("--detach", "--", "echo ready; exit 3" if ending == "failed" else "echo ready; sleep 999")
     await_output("ready")
     until(lambda: ending == "cancelled" or "over" in next(servers[1].home.rglob("state")).read_text())
     reclaim(servers, start_server)
     if ending == "cancelled":
         broker("cancel", "demo")
-    broker("reap", "--yes")
+    broker(*REAP)
     broker("sim", "advance", "10m")
-    assert "again" not in broker("reap", "--yes").err
+    assert "again" not in broker(*REAP).err
     assert jobs()[0]["restarts"] == 0

@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 
 from broker.clusters.boot_plans import boot_plan
+from broker.clusters.entrances import STAND_INS
 from broker.clusters.recipe import load_recipe
 from broker.home import state_folder
 from broker.ledger.store import Ledger
@@ -42,6 +43,7 @@ class Lab:
         path = ssh.write_config(self.home, dict.fromkeys(self.guests, "127.0.0.1"))
         ports = "".join(f"Host {name}\n  Port {guest.ssh_port}\n" for name, guest in self.guests.items())
         (ours := path.with_name("rig_ssh_config")).write_text(ports + path.read_text())
+        (state_folder(simulate=True) / STAND_INS).write_text(ours.read_text())
         return ours
 
     @property
@@ -103,6 +105,12 @@ class Lab:
         assert succeeds is None or done.returncode != 255, done.stderr
         assert succeeds is None or (done.returncode == 0) == succeeds, f"{script}\n{done.stdout}{done.stderr}"
         return done.stdout.strip() if succeeds is not False else (done.stdout + done.stderr).strip()
+
+    def broker(self, *words, **expectation):
+        """A whole command, which reaches the guests."""
+        result = broker(*words, **expectation)
+        self.note(f"broker {' '.join(words[:2])}\n{result.out}{result.err}")
+        return result
 
     def reboot(self, name):
         before = self.shell(name, "cat /proc/sys/kernel/random/boot_id")

@@ -1,0 +1,99 @@
+"""Parts of the agent that a short job does not reach."""
+
+import ast
+import os
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
+from hypothesis import given
+from hypothesis import strategies as st
+
+from broker.jobs import agent
+from broker.jobs.agent.bucket import Bucket
+from broker.jobs.agent.checkpoints import Checkpoints, notes_of
+from broker.jobs.agent.files import Problem
+from broker.jobs.agent.masking import Mask
+from broker.jobs.agent.notices import watch_for_reclaim
+from broker.jobs.agent.signing import query_string, signed_headers
+from broker.jobs.variables import gather_secrets
+from tests.support.jobs import bucket_on_loopback
+
+
+@given(st.text(min_size=1), st.dictionaries(st.sampled_from(["prefix", "marker", "uploads"]), st.text()), st.binary())
+def test_a_request_is_signed_as_botocore_signs_it(name, query, body):
+    url = f"https://kept.s3.example.com/{quote(name)}?{query_string(query)}"
+    keys = {"key_id": "id", "secret": "secret", "token": "token" * (len(body) % 2)}
+    headers = signed_headers("PUT", url, body, keys, "eu-west-1")
+    signature = headers.pop("authorization").rpartition("=")[2]
+    request = AWSRequest("PUT", url, headers, body)
+    request.context["timestamp"] = headers["x-amz-date"]
+    signer = S3SigV4Auth(Credentials("id", "secret"), "s3", "eu-west-1")
+    assert signature == signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request)
+
+
+def test_a_large_file_with_an_odd_name_goes_in_parts_and_comes_back(sandbox, tmp_path):
+    folders, name, weights = [tmp_path / "one", tmp_path / "two"], "step 5/模型+a%20&b.pt", os.urandom(33 * 2**20)
+    for folder in folders:
+        notes_of(folder).mkdir()
+    (folders[0] / name).parent.mkdir(parents=True)
+    (folders[0] / name).write_bytes(weights)
+    with bucket_on_loopback(sandbox) as stored:
+        bucket = Bucket(gather_secrets([], [], "s3://kept/bert").bucket)
+        assert Checkpoints(folders[0], bucket).upload((), is_last=True) == 1
+        assert stored.Object(f"bert/{name}").e_tag.endswith('-2"')
+        assert [Checkpoints(folders[1], bucket).restore() for _ in range(2)] == [1, 0]
+        assert (folders[1] / name).read_bytes() == weights
+
+        sandbox.setenv("MOTO_S3_DEFAULT_MAX_KEYS", "1")
+        assert [entry.name for entry in bucket.entries()] == [".broker", name]
+        stored.put_object(Key="bert/a//../../escape", Body=b"")
+        with pytest.raises(Problem):
+            Checkpoints(folders[1], bucket).restore()
+    assert not (tmp_path / "escape").exists()
+
+
+@given(st.lists(st.sampled_from([b"sec", b"ret", b"secret", b"s", b"\n", b"e"])))
+def test_a_secret_is_masked_however_the_output_is_cut_up(pieces):
+    mask = Mask(["secret"])
+    assert b"".join(map(mask.feed, [*pieces, b""])) == b"".join(pieces).replace(b"secret", b"***")
+
+
+@pytest.mark.parametrize(("status", "is_noticed"), [(200, True), (404, False)])
+def test_the_watcher_asks_with_a_token_and_believes_only_a_page(tmp_path, status, is_noticed):
+    class Service(BaseHTTPRequestHandler):
+        def answer(self):
+            is_allowed = self.headers.get("X-Life" if self.command == "PUT" else "X-Token") in ("60", "token")
+            self.send_response(401 if not is_allowed else 200 if self.command == "PUT" else status)
+            self.end_headers()
+            self.wfile.write(b"token")
+
+        do_GET = do_PUT = answer  # noqa: N815
+
+    with HTTPServer(("127.0.0.1", 0), Service) as service:
+        url, file = f"http://127.0.0.1:{service.server_port}/", tmp_path / "notice"
+        notice = {"url": url, "token": [url, "X-Life", "X-Token"]}
+        watcher = threading.Thread(target=watch_for_reclaim, args=[notice, file], daemon=True)
+        watcher.start()
+        service.handle_request()
+        service.handle_request()
+        watcher.join(60 if is_noticed else 0.3)
+        assert file.exists() == is_noticed
+        file.touch()
+
+
+def test_the_agent_needs_only_the_standard_library_of_an_old_python():
+    imported = set()
+    for path in Path(agent.__file__).parent.glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 8))):
+            imported |= {alias.name for alias in node.names} if isinstance(node, ast.Import) else set()
+            imported |= {node.module} if isinstance(node, ast.ImportFrom) else set()
+    outside = {name.partition(".")[0] for name in imported if not name.startswith("broker.jobs.agent")}
+    assert "socket" in outside
+    assert outside <= sys.stdlib_module_names
