@@ -82,7 +82,8 @@ def _verdict_on_whole(workspace: Workspace, cluster: Cluster, activities: Activi
             return "joining", "finish", f"a replacement has not booted in {format_duration(_LONGEST_BOOT)}"
     if due := ", ".join(str(job.number) for job in due_jobs(workspace, cluster)):
         return "interrupted", "restart", f"job {due} lost a node, which has been replaced"
-    return "live", None, f"ends at {iso(cluster.deadline)}"
+    unchecked = "; its set-up may have failed, which `up` finds out" * (not cluster.reached("ready"))
+    return "live", None, f"ends at {iso(cluster.deadline)}{unchecked}"
 
 
 def carry_out(workspace: Workspace, cluster: Cluster, chore: Chore) -> None:

@@ -14,7 +14,7 @@ from pricing.tables import decode
 
 MAX_BYTES = 64 * 1024
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_SECRET_NAME = re.compile(r"(?i)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|KEY|_PAT|_PASS|AUTH)(_|$)")
+_SECRET_NAME = re.compile(r"(?i)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|KEY|_PAT|_PASS|AUTH)[0-9]*(_|$)")
 _SHORTEST_SECRET = 6  # masking `1` or `true` would garble the log
 _OURS = "BROKER_BUCKET_"
 # Each setting, and the usual variables that stand for it when given with --env or --env-file.
