@@ -73,7 +73,7 @@ def _the_driver_is_pinned(lab):
 def _only_the_system_reaches_the_metadata_service(lab):
     """The rig's own mirror is put on the guard's list, and plays the service."""
     lab.shell("rig-0", "docker pull busybox")
-    curl, wget = f"curl -fsS http://{ADDRESS}/complete", f"busybox wget -qO- -T 20 http://{ADDRESS}/complete"
+    curl, wget = f"curl -fsS http://{ADDRESS}/complete", f"busybox wget -qO- http://{ADDRESS}/complete"
     jobs = [f"runuser -u nobody -- {curl}", f"docker run --rm {wget}", f"docker run --rm --network host {wget}"]
     jobs.append(f"systemd-run --wait --pipe --uid nobody {curl}")  # as a Slurm job is
     lab.shell("rig-0", "\n".join(jobs))
