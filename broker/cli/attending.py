@@ -1,6 +1,7 @@
 """What `run` and `logs` share: following a job to its end, fetching its results, and ending the cluster."""
 
 import argparse
+import shlex
 import sys
 from contextlib import closing, redirect_stdout
 from functools import partial
@@ -11,8 +12,8 @@ from broker.clusters.entrances import Entrance
 from broker.errors import BrokerError, Failed, StillBilling
 from broker.jobs.following import Follower, Watcher
 from broker.jobs.records import Job, Jobs
-from broker.jobs.results import fetch_results
-from broker.jobs.standing import Standing, look
+from broker.jobs.results import bring_home, fetch_results, require_nothing_to_lose
+from broker.jobs.standing import Standing
 from broker.workspace import open_workspace
 
 
@@ -38,14 +39,18 @@ def watcher_for(arguments: argparse.Namespace, job: Job, only_node: str | None =
 
 def see_through(arguments: argparse.Namespace, entrance: Entrance, job: Job, only_node: str | None = None) -> int:
     """Returns the job's exit status."""
-    again = f"broker logs {entrance.name} {job.number} -f{' --simulate' * arguments.simulate}"
+    arguments.fetch = arguments.fetch or job.to_fetch
+    flags = [*(f"--fetch={path}" for path in arguments.fetch), *["--down"] * arguments.down]
+    again = shlex.join(
+        ["broker", "logs", entrance.name, str(job.number), "-f", *flags, *["--simulate"] * arguments.simulate]
+    )
     try:
         with closing(Follower(entrance, job, watcher_for(arguments, job, only_node))) as follower:
             standing = follower.follow()
         output.say(outcome(standing))
-        fetch_results(follower.entrance, standing.job, arguments.fetch, output.say)
+        bring_home(follower.entrance, standing, arguments.fetch, output.say)
         if arguments.down:
-            _require_nothing_to_lose(follower.entrance, standing)
+            require_nothing_to_lose(follower.entrance)
     except (KeyboardInterrupt, BrokenPipeError):
         left = f"No longer following. The job was not stopped: `{again}` follows it again, and `cancel` stops it."
         raise left_running(arguments, entrance, Failed(left)) from None
@@ -84,16 +89,8 @@ def end_cluster(arguments: argparse.Namespace, name: str) -> None:
         down.run(argparse.Namespace(name=name, yes=True, simulate=arguments.simulate))
 
 
-def _require_nothing_to_lose(entrance: Entrance, standing: Standing) -> None:
-    if standing.unsynced or (standing.job.bucket and standing.nodes_in("silent")):
-        raise Failed("The last checkpoints are not known to be in the bucket. `--fetch @checkpoints` copies them here.")
-    others = [job for job in Jobs(entrance.folder).all() if job.number != standing.job.number]
-    if busy := [str(other.job.number) for other in look(entrance, others) if not other.has_stopped]:
-        raise Failed(f"Job {', '.join(busy)} is not known to be over.")
-
-
 def _path(text: str) -> str:
     path = PurePosixPath(text)
-    if ".." in path.parts or not text.strip() or (not path.name and path.is_absolute()) or text.rstrip("/") == "~":
-        raise argparse.ArgumentTypeError("give a file or folder, such as out or /scratch/results, without `..`.")
-    return text
+    if ".." in path.parts or not path.name or not text.strip() or str(path) == "~":
+        raise argparse.ArgumentTypeError("give a file or folder, such as out or /scratch/results, and not `.` or `..`.")
+    return str(path)

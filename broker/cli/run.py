@@ -95,7 +95,7 @@ def _request(arguments: argparse.Namespace) -> Request:
     secrets, root = gather_secrets(arguments.env_file, arguments.env, arguments.checkpoints), Path.cwd()
     private = {file.resolve() for file in arguments.env_file}
     files = [name for name in files_of(root) if root / name not in private]
-    chosen = {key: getattr(arguments, key) for key in ("name", "image", "group", "notice")}
+    chosen = {key: getattr(arguments, key) for key in ("name", "image", "group", "notice", "fetch")}
     return Request(arguments.command, Sources(root, files), secrets, **chosen)
 
 

@@ -19,7 +19,7 @@ from broker.remote.lines import Prefixed, prefixes
 from broker.workspace import Workspace
 
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.2, 2
-_RECHECK_S, _RETRY_S, _IMAGE_PATIENCE_S = 10, 120, 300
+_QUIET_S, _RECHECK_S, _RETRY_S, _IMAGE_PATIENCE_S = 5, 10, 120, 300
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,10 @@ class Follower:
         self._lines = {node: Prefixed(mark, watcher.write) for node, mark in marks.items()}
         self._offsets: dict[str, int] = {}  # by machine, since a replacement's log starts afresh
         self._told: set[str] = set()
-        self._entered_at = self._recheck_at = time.monotonic()
+        self._entered_at = self._recheck_at = self._began = time.time()  # the monotonic clock sleeps with a laptop
         self._stuck_since: float | None = None
-        self._has_been_warned = False
+        self._rescued_at = 0.0
+        self._cannot_restart = False
 
     def catch_up(self) -> Standing:
         """Shows what there is so far."""
@@ -74,17 +75,20 @@ class Follower:
             lines.close()
 
     def _is_over(self, standing: Standing) -> bool:
-        if not standing.has_stopped or not standing.awaits_restart:
+        if not standing.has_stopped or not standing.awaits_restart or self._cannot_restart:
             return standing.has_stopped
         stopped_s = max(rank.age_s for rank in standing.ranks.values())
         return not standing.nodes_in("gone", "silent") and stopped_s > SAME_EVENT.total_seconds()
 
     def _attend_to(self, standing: Standing) -> None:
-        now = time.monotonic()
+        now = time.time()
         if standing.awaits_restart:
             self._tell(f"Job {self._job.number} was interrupted: {standing.verdict and standing.verdict.detail}.")
-        elif standing.detail and (standing.state == "queued" or standing.nodes_in("silent")):
-            self._tell(f"Job {self._job.number} is {standing.state}: {standing.detail.rstrip('.')}. Waiting.")
+        elif standing.nodes_in("silent") or (standing.state != "running" and now - self._began > _QUIET_S):
+            why = f": {standing.detail.rstrip('.')}" if standing.detail else ""
+            self._tell(f"Job {self._job.number} is {standing.state}{why}. Waiting.")
+        elif standing.state == "running":
+            self._began = now
         self._stuck_since = (self._stuck_since or now) if standing.waiting and standing.waiting.lacks_image else None
         if standing.waiting and self._stuck_since and now - self._stuck_since > _IMAGE_PATIENCE_S:
             stop(self.entrance, self._job, Verdict("failed", standing.waiting.reason))
@@ -93,17 +97,21 @@ class Follower:
             self._enter_again()
             if standing.job.secrets:
                 self._mend()
-        if self._watcher.before_deadline and not self._has_been_warned and self._is_near_deadline():
+        if (
+            self._watcher.before_deadline
+            and now - self._rescued_at > self._job.notice_s / 2
+            and self._is_near_deadline()
+        ):
             self._enter_again()  # it may have been extended
             if self._is_near_deadline():
-                self._has_been_warned = True
+                self._rescued_at = now
                 self._watcher.before_deadline(self.entrance)
 
     def _is_near_deadline(self) -> bool:
         """Half way through the notice, so that the job has had time to save."""
         if self.entrance.time_left is None:
             return False
-        left = self.entrance.time_left - timedelta(seconds=time.monotonic() - self._entered_at)
+        left = self.entrance.time_left - timedelta(seconds=time.time() - self._entered_at)
         return left.total_seconds() < self._job.notice_s / 2
 
     def _enter_again(self) -> None:
@@ -112,7 +120,7 @@ class Follower:
                 entrance = entrance_of(workspace, self.entrance.name)
                 if entrance.cluster_id != self.entrance.cluster_id:
                     raise Misuse("It has been launched anew.")
-                self.entrance, self._entered_at = entrance, time.monotonic()
+                self.entrance, self._entered_at = entrance, time.time()
         except Misuse as error:
             raise Failed(f"The cluster ended before job {self._job.number} was seen to. {error}") from None
 
@@ -120,8 +128,9 @@ class Follower:
         with self._watcher.open_workspace() as workspace:
             chore = judge(workspace, look_at(workspace, workspace.ledger.cluster(self.entrance.cluster_id)))
             if chore.finding == "reclaimed" and chore.action != "replace":
-                raise Failed(f"Job {self._job.number} cannot start again: {chore.detail}.")
-            if chore.action == "replace" and not self._watcher.may_replace:
+                self._tell(f"Job {self._job.number} cannot start again: {chore.detail}.")
+                self._cannot_restart = True
+            elif chore.action == "replace" and not self._watcher.may_replace:
                 self._tell(f"It starts again once `{workspace.command('reap')}` has replaced the node. Waiting.")
             elif chore.action in ("replace", "finish", "restart"):
                 try:
@@ -129,7 +138,7 @@ class Follower:
                     self._recheck_at = 0
                 except BrokerError as error:
                     self._watcher.say(f"Warning: {error}\nTrying again in {_RETRY_S // 60} minutes.")
-                    self._recheck_at = time.monotonic() + _RETRY_S
+                    self._recheck_at = time.time() + _RETRY_S
 
     def _tell(self, news: str) -> None:
         if news not in self._told:

@@ -1,5 +1,6 @@
 """Works out what each node, and the scheduler, is told of a job."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
@@ -31,6 +32,7 @@ class Place:
     takes_files: bool = True  # false if it shares its working folder with a node that does
     keeps_checkpoints: bool = True  # likewise
     checkpoint_files: int = 0
+    newer: Sequence[str] = ()  # files of the working folder that are not to be overwritten
 
     def path(self, name: str) -> str:
         return str(PurePosixPath(self.home, name))

@@ -40,12 +40,14 @@ class Job:
     notice_s: int
     submitted: str
     machines: dict[str, str]  # by node, in the order of their ranks
+    to_fetch: list[str] = field(default_factory=list)  # what was asked for, and is not yet home
     starts: int = 0
     start: str = ""  # tells this start from every other
     is_on_its_way: bool = False  # a start has not been seen to reach every node
     secrets: Secrets | None = None  # kept, with a copy of the working folder, only while a restart may need them
     verdict: Verdict | None = None  # once nothing more will happen
     unsynced: str | None = None  # why the bucket may lack its last checkpoints
+    has_fetched_checkpoints: bool = False
     format: Literal[1] = 1
 
 

@@ -94,7 +94,7 @@ def look(entrance: Entrance, jobs: Sequence[Job], offsets: Mapping[str, int] | N
     wanted = {job.number: present_nodes(entrance, job) for job in asked}
 
     def ask(node: str) -> Any:
-        offset = None if offsets is None else offsets.get(node, 0)
+        offset = None if offsets is None else offsets.get(node)
         return agents.ask(node, "look", {_folder(entrance, j, node): offset for j in asked if node in wanted[j.number]})
 
     nodes = sorted({node for names in wanted.values() for node in names})

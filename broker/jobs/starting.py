@@ -16,7 +16,7 @@ from broker.jobs.layout import Layout, Place, image_home, reclaim_file
 from broker.jobs.records import Job, Jobs, Secrets, Verdict
 from broker.jobs.stopping import stop
 from broker.remote.link import Unreachable, on_each
-from broker.remote.ssh import last_line
+from broker.remote.ssh import last_line, printable
 from broker.remote.transfer import send_files
 from providers.cloud import ReclaimNotice
 from providers.registry import CLOUDS
@@ -31,6 +31,10 @@ class Sources:
     root: Path
     files: Sequence[str]
 
+    def for_node(self, place: Place) -> list[str]:
+        newer = set(place.newer)
+        return [name for name in self.files if name not in newer]
+
 
 def start(entrance: Entrance, job: Job, sources: Sources, secrets: Secrets, say: Callable[[str], None]) -> Job:
     """The caller holds the job's lock. If this raises, every node that could be reached has been told to stop."""
@@ -39,9 +43,7 @@ def start(entrance: Entrance, job: Job, sources: Sources, secrets: Secrets, say:
     try:
         layout = Layout(entrance, job, _prepare(entrance, agents, job, sources))
         document = layout.scheduler and layout.scheduler.document(layout.submission())
-        takers = [node for node, place in layout.places.items() if place.takes_files]
-        say(f"Copying {len(sources.files)} file{'s' * (len(sources.files) != 1)} to ~/{job.work} ...")
-        _on_all(lambda node: send_files(entrance.link, node, sources.root, sources.files, job.work), takers)
+        _send(layout, sources, say)
         if count := next(iter(layout.places.values())).checkpoint_files:
             fresh = " Another --name or bucket folder starts afresh." * (job.starts == 1)
             say(f"The checkpoint folder has {count} file{'s' * (count != 1)} from before.{fresh}")
@@ -58,8 +60,19 @@ def start(entrance: Entrance, job: Job, sources: Sources, secrets: Secrets, say:
     return jobs.save(replace(job, is_on_its_way=False))
 
 
+def _send(layout: Layout, sources: Sources, say: Callable[[str], None]) -> None:
+    link, work = layout.entrance.link, layout.job.work
+    takers = {node: place for node, place in layout.places.items() if place.takes_files}
+    say(f"Copying {len(sources.files)} file{'s' * (len(sources.files) != 1)} to ~/{work} ...")
+    if newer := sorted({name for place in takers.values() for name in place.newer}):
+        shown = printable(", ".join(newer[:3])) + f" and {len(newer) - 3} more" * (len(newer) > 3)
+        say(f"Left as they are, being newer on a node than here: {shown}.")
+    _on_all(lambda node: send_files(link, node, sources.root, sources.for_node(takers[node]), work), takers)
+
+
 def _prepare(entrance: Entrance, agents: Agents, job: Job, sources: Sources) -> dict[str, Place]:
-    request = {"start": job.start, "work": job.work, "checkpoints": job.checkpoints, "files": list(sources.files)}
+    times = {name: (sources.root / name).lstat().st_mtime for name in sources.files}
+    request = {"start": job.start, "work": job.work, "checkpoints": job.checkpoints, "files": times}
 
     def prepare(node: str) -> Place:
         own = {"address": entrance.node(node).address, "image_home": image_home(entrance.name)}
@@ -75,7 +88,7 @@ def _install(agents: Agents, layout: Layout, node: str, sources: Sources, secret
     request = {
         "folder": f"{job_folder(agents.cluster_id, layout.job)}/{node}",
         "task": layout.task_of(node, secrets, key),
-        "files": list(sources.files) if layout.places[node].takes_files else None,
+        "files": sources.for_node(layout.places[node]) if layout.places[node].takes_files else None,
         "seconds_left": None if time_left is None else time_left.total_seconds(),  # unless its own file says
         "takes_login": not layout.is_in_pods_image,
         "runs_now": layout.scheduler is None,

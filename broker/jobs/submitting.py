@@ -9,10 +9,12 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 from broker.clusters.entrances import Entrance, Station
-from broker.errors import BrokerError, Failed, Misuse
+from broker.errors import BrokerError, Failed, Misuse, Refused
 from broker.jobs.layout import Layout, Place, root_of
 from broker.jobs.locks import starting
 from broker.jobs.records import Job, Jobs, Secrets, Verdict
+from broker.jobs.schedulers.registry import SCHEDULERS
+from broker.jobs.standing import look
 from broker.jobs.starting import Sources, start
 from pricing.names import suggest
 from providers.clock import iso
@@ -27,11 +29,14 @@ class Request:
     image: str | None
     group: str | None
     notice: timedelta
+    fetch: list[str]
 
 
 def submit(entrance: Entrance, request: Request, say: Callable[[str], None]) -> Job:
     jobs, nodes = Jobs(entrance.folder), _nodes(entrance, request, say)
-    job = _job(entrance, request, nodes, jobs.reserve())
+    job = _job(entrance, request, nodes, 0)
+    _fit_in(entrance, job, say)
+    job = replace(job, number=jobs.reserve())
     with starting(entrance, job.number):
         sources = request.sources
         try:
@@ -41,8 +46,27 @@ def submit(entrance: Entrance, request: Request, say: Callable[[str], None]) -> 
         except (BrokerError, OSError, KeyboardInterrupt) as error:
             reason = str(error).rstrip(".") or "interrupted"
             job = next((saved for saved in jobs.all() if saved.number == job.number), job)
-            jobs.close(job, Verdict("failed", f"it did not start: {reason}"))
+            jobs.close(replace(job, to_fetch=[]), Verdict("failed", f"it did not start: {reason}"))
             raise
+
+
+def _fit_in(entrance: Entrance, job: Job, say: Callable[[str], None]) -> None:
+    jobs, scheduler = Jobs(entrance.folder), SCHEDULERS.get(entrance.scheduler)
+    others = [
+        found for found in look(entrance, [job for job in jobs.all() if not job.verdict]) if not found.job.verdict
+    ]
+    for other in others if scheduler and not scheduler.starts_ranks_together else []:
+        if other.state in ("queued", "starting") and len(other.job.machines.keys() & job.machines.keys()) > 1:
+            raise Refused(
+                f"Job {other.job.number} has yet to start, and two waiting jobs could each hold nodes that the other "
+                "needs. Submit this one once that runs, or use `scheduler: slurm` for a longer queue."
+            )
+    for other in (other for other in others if other.job.checkpoints == job.checkpoints):
+        if other.awaits_restart and other.has_stopped and other.verdict:
+            jobs.close(other.job, other.verdict, other.unsynced)
+            say(f"This job takes the place of job {other.job.number}, which will not be started again.")
+        elif not other.has_stopped:
+            say(f"Warning: job {other.job.number} is not over, and shares its checkpoints with this one. See --name.")
 
 
 def rehearse(entrance: Entrance, request: Request, say: Callable[[str], None]) -> str:
@@ -90,6 +114,7 @@ def _job(entrance: Entrance, request: Request, nodes: list[Station], number: int
         notice_s=int(request.notice.total_seconds()),
         submitted=iso(datetime.now(UTC)),
         machines={node.name: node.machine for node in nodes},
+        to_fetch=request.fetch,
     )
 
 

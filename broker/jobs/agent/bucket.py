@@ -6,6 +6,7 @@ import base64
 import calendar
 import hashlib
 import http.client
+import math
 import os
 import re
 import shutil
@@ -78,19 +79,18 @@ class Bucket:
     def delete(self, name: str) -> None:
         self._call("DELETE", name)
 
-    def upload(self, name: str, path: Path) -> str:
-        """Returns the ETag. The object is replaced only by a whole file, read while nobody wrote to it."""
+    def upload(self, name: str, path: Path, mark: list[int]) -> str:
+        """Returns the ETag. The object is replaced only if the file has the size and time of `mark` throughout."""
         with path.open("rb") as file:
-            before = os.fstat(file.fileno())
 
             def read(offset: int, size: int) -> bytes:
                 data, after = os.pread(file.fileno(), size, offset), os.fstat(file.fileno())
-                if (after.st_size, after.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
+                if [after.st_size, after.st_mtime_ns] != mark:
                     raise Changed(name)
                 return data
 
-            size = max(_PART, before.st_size // _MOST_PARTS)
-            if before.st_size <= size:
+            size = max(_PART, mark[0] // _MOST_PARTS)
+            if mark[0] <= size:
                 return self.put(name, read(0, size))
             upload = {"uploadId": _text(_parse(self._call("POST", name, {"uploads": ""})[1]), "UploadId")}
 
@@ -100,7 +100,9 @@ class Bucket:
 
             try:
                 with ThreadPoolExecutor(4) as pool:
-                    return self._complete(name, upload, "".join(pool.map(send, range(1, 1 - before.st_size // -size))))
+                    return self._complete(
+                        name, upload, "".join(pool.map(send, range(1, math.ceil(mark[0] / size) + 1)))
+                    )
             except Exception:
                 with suppress(Problem):  # its parts would bill unseen
                     self._call("DELETE", name, upload)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Collection
+import zipfile
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +16,27 @@ from broker.jobs.agent.wire import Line
 _CHUNK, _SETTLING_S, _DRAFT, _WRITE_TEST = 4 * 2**20, 2, ".tmp", ".broker"
 
 
-def listing(folder: Path) -> dict[str, list[int]]:
-    """Each file's size and time, leaving out drafts. A link to a file counts as that file."""
+def listing(folder: Path, *, drafts: bool = False) -> dict[str, list[int]]:
+    """Each file's size and time. A link counts as what it leads to."""
     found = {}
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.endswith(_DRAFT)]
-        for path in (Path(parent, name) for name in names if not name.endswith(_DRAFT)):
-            mark = stamp(Path(os.path.realpath(path)))
-            if mark and path.is_file():
-                found[str(path.relative_to(folder))] = mark
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        above = {os.path.realpath(path) for path in (Path(parent), *Path(parent).parents)}
+        folders[:] = [name for name in folders if os.path.realpath(Path(parent, name)) not in above]
+        for path in (Path(parent, name) for name in names):
+            name, mark = str(path.relative_to(folder)), stamp(Path(os.path.realpath(path)))
+            if mark and path.is_file() and _is_draft(name) == drafts:
+                found[name] = mark
     return found
+
+
+def _is_draft(name: str) -> bool:
+    return any(part.endswith(_DRAFT) for part in name.split("/"))
+
+
+def _is_whole(path: Path) -> bool | None:
+    """PyTorch writes a zip archive, whose last bytes show that it is complete. Of other files nothing is known."""
+    with path.open("rb") as file:
+        return zipfile.is_zipfile(path) if file.read(4) == b"PK\x03\x04" else None
 
 
 def notes_of(folder: Path) -> Path:
@@ -68,14 +80,16 @@ class Checkpoints:
                     del self._known[name]
             write_json(self._record, self._known)
 
-    def restore(self) -> int:
+    def restore(self, *, is_first: bool = True) -> int:
         """Returns how many files came. A bucket that cannot be written is found now, and not hours later."""
         if not self.bucket:
             return 0
         ours, count = listing(self._folder), 0
-        stored = {entry.name: entry for entry in self.bucket.entries() if entry.name != _WRITE_TEST}
+        stored = {e.name: e for e in self.bucket.entries() if e.name != _WRITE_TEST and not _is_draft(e.name)}
         self.bucket.put(_WRITE_TEST, b"")
-        self._known = {name: note for name, note in self._known.items() if name in stored or not note["etag"]}
+        for name in [name for name, note in self._known.items() if note["etag"] and name not in stored]:
+            # The first node sends it again. On another it is now a mere copy, which goes if the first lacks it.
+            self._known[name] = {"stamp": None if is_first else self._known[name]["stamp"], "etag": None}
         for name, entry in stored.items():
             is_ours = self._known.get(name, {}).get("etag") == entry.etag
             if name not in ours or (not is_ours and entry.moment > ours[name][1]):
@@ -89,29 +103,46 @@ class Checkpoints:
         """Oldest first, so that a file which names the latest checkpoint follows it. Returns how many went."""
         if not self.bucket:
             return 0
-        ours, count, is_whole = listing(self._folder), 0, True
+        ours, count, held_back = listing(self._folder), 0, []
         self._seen |= set(ours)
         for name, mark in sorted(ours.items(), key=lambda item: item[1][1]):
             if self._known.get(name, {}).get("stamp") == mark:
                 continue
-            is_fresh = not is_last and 0 <= time.time() - mark[1] / 1e9 < _SETTLING_S
             try:
-                if is_fresh or os.path.realpath(self._folder / name) in unfinished:
-                    raise Changed(name)
-                self._known[name] = {"stamp": mark, "etag": self.bucket.upload(name, self._folder / name)}
+                if self._is_ready(name, mark, unfinished, is_last):
+                    self._known[name] = {"stamp": mark, "etag": self.bucket.upload(name, self._folder / name, mark)}
+                    write_json(self._record, self._known)
+                    count += 1
+                    continue
+                if is_last and mark[0]:  # it may be worth something, and must not be resumed from
+                    self.bucket.upload(name + _DRAFT, self._folder / name, mark)
             except (Changed, FileNotFoundError):
-                is_whole = False
-                continue
-            write_json(self._record, self._known)
-            count += 1
-        if count and is_whole:
-            self._drop_replaced(self.bucket, set(ours))
+                if is_last:
+                    raise Problem(f"{name} was still being changed") from None
+                return count
+            held_back.append(mark)
+        if count:
+            self._drop_replaced(self.bucket, ours, [*held_back, *listing(self._folder, drafts=True).values()])
         return count
 
-    def _drop_replaced(self, bucket: Bucket, present: set[str]) -> None:
-        """What the job deleted leaves the bucket, but only once something newer is there."""
-        for name in self._seen - present:
-            if self._known.get(name, {}).get("etag"):
+    def _is_ready(self, name: str, mark: list[int], unfinished: Collection[str], is_last: bool) -> bool:
+        is_whole, is_open = _is_whole(self._folder / name), os.path.realpath(self._folder / name) in unfinished
+        if not is_last and (is_open or 0 <= time.time() - mark[1] / 1e9 < _SETTLING_S):
+            return False
+        is_emptied = not mark[0] and (self._known.get(name, {}).get("stamp") or [0])[0]
+        return not (is_open or is_emptied) if is_whole is None else is_whole
+
+    def _drop_replaced(self, bucket: Bucket, present: dict[str, list[int]], pending: list[list[int]]) -> None:
+        """What the job deleted leaves the bucket, but only once something newer, and about as large, is there."""
+        gone = [name for name in self._seen - set(present) if self._known.get(name, {}).get("etag")]
+        size, moment = max((self._known[name]["stamp"] for name in gone), default=[0, 0])
+
+        def could_replace(marks: Iterable[list[int]]) -> bool:
+            return any(mark[0] * 2 >= size and mark[1] >= moment for mark in marks)
+
+        stored = (mark for name, mark in present.items() if self._known.get(name, {}).get("stamp") == mark)
+        if could_replace(stored) and not could_replace(pending):
+            for name in gone:
                 bucket.delete(name)
                 del self._known[name]
                 write_json(self._record, self._known)

@@ -18,28 +18,40 @@ from broker.jobs.agent.files import Problem
 from broker.jobs.agent.masking import Mask
 
 NOT_FOUND, NOT_EXECUTABLE = 127, 126
-_GRACE_S = 30
+_GRACE_S, _LONGEST_PULL_S, _MARK = 30, 3600, "BROKER_RANK_ID"
 
 
 def pull_image(image: str) -> None:
     if not shutil.which("docker"):
         raise Problem("--image needs Docker, which this node lacks")
     if _docker("image", "inspect", image).returncode:
-        pulled = _docker("pull", "--quiet", image)
+        pulled = _docker("pull", "--quiet", image, timeout_s=_LONGEST_PULL_S)
         if pulled.returncode:
             raise Problem(f"the image {image} could not be pulled: {pulled.stderr.strip()[-300:]}")
+
+
+def kill_strays(start: str, node: str) -> None:
+    """What an agent that was killed has left running."""
+    processes.send(processes.marked(f"{_MARK}={_mark(start, node)}"), signal.SIGKILL)
+    if shutil.which("docker"):
+        _docker("rm", "--force", _mark(start, node))
 
 
 class Command:
     """Raises FileNotFoundError or PermissionError if the program cannot be started."""
 
     def __init__(self, task: dict[str, Any], write: Callable[[bytes], None]) -> None:
-        self._container = f"broker-{task['start']}-{task['node']}" if task["docker_image"] else None
+        self._container = _mark(task["start"], task["node"]) if task["docker_image"] else None
         processes.adopt_orphans()
         self._process = subprocess.Popen(
             _in_container(task, self._container) if self._container else _words(task),
             cwd=task["work"],
-            env={**os.environ, **(task["login_variables"] or task["image_variables"]), **task["variables"]},
+            env={
+                **os.environ,
+                **(task["login_variables"] or task["image_variables"]),
+                **task["variables"],
+                _MARK: _mark(task["start"], task["node"]),
+            },
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -63,18 +75,21 @@ class Command:
     def ask_to_checkpoint(self) -> int:
         """Returns how many processes were listening."""
         listeners = [pid for pid in self.pids() if processes.asks_for(pid, signal.SIGUSR1)]
-        processes.send(listeners, signal.SIGUSR1)
+        processes.send(processes.without_forks(listeners), signal.SIGUSR1)
         return len(listeners)
 
     def terminate(self) -> set[str]:
         """Asks every process to stop, and waits a while. Returns the files that each was last seen writing."""
         pids, give_up = self.pids(), time.monotonic() + _GRACE_S
-        writing = {pid: processes.being_written([pid]) for pid in pids}
-        processes.send(pids, signal.SIGTERM)
+        writing: dict[int, set[str]] = {}
+        untold = set(pids)  # what a process then starts in order to save its work is spared
         while pids and time.monotonic() < give_up:
+            writing.update({pid: processes.being_written([pid]) for pid in pids})
+            due = untold.intersection(processes.without_forks(pids))
+            processes.send(due, signal.SIGTERM)
+            untold -= due
             time.sleep(0.2)
             pids = self.pids()
-            writing.update({pid: processes.being_written([pid]) for pid in pids})
         return {path for paths in writing.values() for path in paths}
 
     def collect_orphans(self) -> None:
@@ -122,5 +137,13 @@ def _in_container(task: dict[str, Any], name: str) -> list[str]:
     return [*words, task["docker_image"], *_words(task)]
 
 
-def _docker(*words: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(["docker", *words], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+def _mark(start: str, node: str) -> str:
+    return f"broker-{start}-{node}"
+
+
+def _docker(*words: str, timeout_s: int = 300) -> subprocess.CompletedProcess[str]:
+    command = ["docker", *words]
+    try:
+        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=timeout_s)
+    except subprocess.TimeoutExpired:
+        return subprocess.CompletedProcess(command, 1, "", f"Docker gave no answer in {timeout_s} s")

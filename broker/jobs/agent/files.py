@@ -9,6 +9,8 @@ import uuid
 from pathlib import Path
 from typing import IO, Any
 
+RESERVE = "reserve"  # a file that holds some room, so that a job which fills the disk can still be stopped
+
 
 class Problem(Exception):
     """Its text is for the user."""
@@ -24,9 +26,16 @@ def read_json(path: Path, default: Any = None) -> Any:
 def write_json(path: Path, data: object) -> None:
     """Privately, and all at once."""
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
-        json.dump(data, file)
-    draft.replace(path)
+    try:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
+            json.dump(data, file)
+        draft.replace(path)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        if not path.with_name(RESERVE).exists():
+            raise
+        path.with_name(RESERVE).unlink()
+        write_json(path, data)
 
 
 def stamp(path: Path) -> list[int] | None:

@@ -70,7 +70,7 @@ class Hub:
                 threading.Thread(target=self._start, daemon=True).start()
         elif kind == "notice":
             self._reclaimed += [node] * message["is_reclaim"]
-            self._broadcast("checkpoint", reason=message["reason"])
+            self._broadcast("checkpoint", reason=message["reason"], event=message["event"])
         elif kind == "ended":
             self._ended.add(node)
         if kind in ("stopping", "ended"):

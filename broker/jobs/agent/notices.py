@@ -23,11 +23,11 @@ class Notices:
         task, deadline = self._task, self._deadline()
         if "reclaim" not in self._given and Path(task["reclaim_file"]).exists():
             self._given.add("reclaim")
-            return {"is_reclaim": True, "reason": f"the cloud is taking back {task['node']}"}
+            return {"event": task["node"], "is_reclaim": True, "reason": f"the cloud is taking back {task['node']}"}
         if deadline and deadline not in self._given and deadline - time.time() <= task["notice_s"]:
             self._given.add(deadline)
             minutes = max(0, math.ceil((deadline - time.time()) / 60))
-            return {"is_reclaim": False, "reason": f"the deadline is in {minutes} min"}
+            return {"event": round(deadline / 60), "is_reclaim": False, "reason": f"the deadline is in {minutes} min"}
         return None
 
     def _deadline(self) -> float | None:

@@ -23,8 +23,9 @@ def prepare(request: dict[str, Any]) -> dict[str, Any]:
     for folder in (work, checkpoints, Path.home() / request["image_home"]):
         folder.mkdir(parents=True, exist_ok=True)
     takes_files = claim(notes_of(work), request["start"])
+    sent = read_json(notes_of(work) / "sent", {})
     if takes_files:
-        _remove_stale(work, set(request["files"]))
+        _remove_stale(work, sent, set(request["files"]))
     address = _own_address(request["address"])
     return {
         "home": str(Path.home()),
@@ -36,6 +37,7 @@ def prepare(request: dict[str, Any]) -> dict[str, Any]:
         "interface": _interface_of(address),
         "ports": _free_ports(address),
         "takes_files": takes_files,
+        "newer": [name for name, moment in request["files"].items() if _is_newer(work / name, sent.get(name), moment)],
         "keeps_checkpoints": claim(notes_of(checkpoints), request["start"]),
         "checkpoint_files": len(listing(checkpoints)),
     }
@@ -45,9 +47,15 @@ def note_sent(work: Path, names: list[str]) -> None:
     write_json(notes_of(work) / "sent", {name: stamp(work / name) for name in names})
 
 
-def _remove_stale(work: Path, wanted: set[str]) -> None:
+def _is_newer(path: Path, as_sent: list[int] | None, moment: float) -> bool:
+    """Written here since the user's copy was, as when that is an earlier job's result."""
+    mark = stamp(path)
+    return bool(mark and mark != as_sent and mark[1] / 1e9 > moment + 1 and path.is_file())
+
+
+def _remove_stale(work: Path, sent: dict[str, list[int]], wanted: set[str]) -> None:
     """Files that an earlier run sent, and that the user has since deleted. One that a job changed is a result."""
-    for name, mark in read_json(notes_of(work) / "sent", {}).items():
+    for name, mark in sent.items():
         if name not in wanted and mark and stamp(work / name) == mark:
             (work / name).unlink()
             with suppress(OSError):

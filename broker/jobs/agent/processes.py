@@ -49,6 +49,27 @@ def asks_for(pid: int, number: int) -> bool:
     return False
 
 
+def without_forks(pids: list[int]) -> list[int]:
+    """Leaves out those that are a copy of another, as a data loader's workers are. Their parent speaks for them."""
+
+    def is_fork(pid: int) -> bool:
+        with suppress(OSError):
+            parent = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+            return parent in pids and len({Path(f"/proc/{one}/cmdline").read_bytes() for one in (pid, parent)}) == 1
+        return False
+
+    return [pid for pid in pids if not is_fork(pid)]
+
+
+def marked(variable: str) -> list[int]:
+    """Those with NAME=VALUE in their environment."""
+    found = []
+    for environment in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            found += [int(environment.parent.name)] * (variable.encode() in environment.read_bytes().split(b"\0"))
+    return found
+
+
 def being_written(pids: Iterable[int]) -> set[str]:
     paths = set()
     for pid in pids:

@@ -40,7 +40,8 @@ class Rank:
         self._uploads: Uploads | None = None
         self._ending: dict[str, Any] | None = None  # why this rank stops, once it does
         self._verdict: dict[str, Any] | None = None  # the whole job's
-        self._cut_short: set[str] = set()
+        self._cut_short: set[str] = set()  # files that were last seen being written
+        self._events: set[object] = set()
 
     def run(self) -> int:
         self._record(detail=f"waiting for {self._task['nodes'][0]}")
@@ -92,14 +93,20 @@ class Rank:
         if self._is_checkpoint_due and command.ask_to_checkpoint():
             self._is_checkpoint_due = False
         command.collect_orphans()
+        if self._uploads:
+            self._cut_short = being_written(command.pids())
 
     def _wind_down(self) -> dict[str, Any]:
         assert self._ending
         if self._line:
             self._line.tell("stopping", **self._ending)
+        if self._uploads:
+            self._uploads.pause()
         if self._command:
             if self._command.status is None:
                 self._cut_short = self._command.terminate()
+            elif self._command.status == 0:
+                self._cut_short = set()
             self._command.end()
         if self._line:
             self._line.tell("ended", **self._ending)
@@ -112,7 +119,8 @@ class Rank:
             self._in_background(self._prepare)
         elif kind == "start" and not self._ending:
             self._start()
-        elif kind == "checkpoint" and message["reason"] != self._state.get("detail"):
+        elif kind == "checkpoint" and message["event"] not in self._events:  # every node tells of the deadline
+            self._events.add(message["event"])
             self._note(f"{message['reason']}. Each process that handles SIGUSR1 gets it now, to save a checkpoint")
             self._record(detail=message["reason"])
             self._is_checkpoint_due = True
@@ -145,7 +153,7 @@ class Rank:
         if task["keeps_checkpoints"]:
             self._record(detail="reading the checkpoints")
             self._checkpoints = Checkpoints(folder, Bucket(task["bucket"]) if task["bucket"] else None)
-            count = self._checkpoints.restore()
+            count = self._checkpoints.restore(is_first=self._node == task["nodes"][0])
             if count:
                 self._note(f"{count} checkpoint file{'s' * (count > 1)} came from the bucket")
         self._record(detail="waiting for the other nodes")

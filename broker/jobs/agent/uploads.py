@@ -23,10 +23,13 @@ class Uploads:
         self._pause_s = _HURRIED_S
         self._woken.set()
 
-    def finish(self, cut_short: set[str]) -> None:
-        """`cut_short` are the files that were being written when the job was stopped."""
+    def pause(self) -> None:
+        """While the job is being stopped, nothing shows which files are whole."""
         self._is_over = True
         self._woken.set()
+
+    def finish(self, cut_short: set[str]) -> None:
+        """After a pause. `cut_short` are the files that were being written when the job stopped."""
         self._thread.join()
         self._upload(cut_short, is_last=True)
 

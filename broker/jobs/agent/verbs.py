@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from broker.jobs.agent.files import Problem, RankFolder, read_json, write_json
+from broker.jobs.agent.files import RESERVE, Problem, RankFolder, read_json, write_json
 
 _MOST_LOG_BYTES = 4 * 2**20
 _OF_ONE_LOGIN = ("SSH_", "XDG_SESSION", "XDG_RUNTIME", "DBUS_", "PWD")
@@ -54,6 +54,7 @@ def _install(request: dict[str, Any]) -> Any:
     task["login_variables"] = login if request["takes_login"] else {}
     task["deadline"] = None if request["seconds_left"] is None else time.time() + request["seconds_left"]
     folder.cancel.unlink(missing_ok=True)
+    (folder.path / RESERVE).write_bytes(os.urandom(2**16))
     write_json(folder.task, task)
     write_json(folder.state, {"start": task["start"], "phase": "queued"})
     if request["runs_now"]:
@@ -96,6 +97,11 @@ def _describe(folder: RankFolder, offset: int | None) -> dict[str, Any]:
     if state["phase"] not in ("absent", "queued", "over") and not folder.is_alive():
         state = read_json(folder.state)  # it may just have finished
         state["phase"] = "over" if state["phase"] == "over" else "dead"
+        if state["phase"] == "dead" and not (folder.path / f"swept-{state['start']}").exists():
+            from broker.jobs.agent.command import kill_strays
+
+            kill_strays(state["start"], folder.path.name)
+            write_json(folder.path / f"swept-{state['start']}", True)
     state["age_s"] = time.time() - (state.get("ended_at") or time.time())
     if offset is not None and folder.log.exists():
         with folder.log.open("rb") as log:

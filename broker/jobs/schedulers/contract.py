@@ -32,6 +32,7 @@ class Scheduler(Protocol):
     """The commands are lines of shell for the first node."""
 
     runs_images: bool  # otherwise the agent does, with Docker
+    starts_ranks_together: bool  # otherwise two waiting jobs could each take some nodes, and wait for ever
     gathering_s: int | None  # how far apart its ranks can start
     submit_command: str  # reads the document
 

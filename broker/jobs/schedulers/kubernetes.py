@@ -18,7 +18,7 @@ _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName")
 
 
 class Kubernetes:
-    runs_images = True
+    runs_images, starts_ranks_together = True, False
     gathering_s: int | None = None  # one node may still be busy, or pulling the image
     submit_command = f"{_KUBECTL} create --validate=false -f -"
 

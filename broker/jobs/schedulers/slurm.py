@@ -7,7 +7,7 @@ from broker.jobs.schedulers.contract import Submission, Waiting, label_of
 
 
 class Slurm:
-    runs_images = False
+    runs_images, starts_ranks_together = False, True
     gathering_s: int | None = 600
     submit_command = "sbatch"
 
@@ -16,7 +16,7 @@ class Slurm:
         options = [f"--job-name={label_of(job)}", f"--nodes={len(nodes)}", f"--nodelist={','.join(nodes)}"]
         options += ["--ntasks-per-node=1", *[f"--gres=gpu:{submission.gpus}"] * bool(submission.gpus)]
         # The broker restarts a job itself, since a new node has yet to get its files.
-        options += ["--exclusive", "--mem=0", "--no-requeue", f'--output="{submission.folder}/slurm.out"']
+        options += ["--exclusive", "--mem=0", "--no-requeue", "--no-kill", f'--output="{submission.folder}/slurm.out"']
         rank = 'exec python3 "$0" rank "$1" "$SLURMD_NODENAME" "$2"'
         words = ["sh", "-c", rank, submission.program, submission.folder, job.start]
         lines = [
@@ -25,7 +25,7 @@ class Slurm:
             f"# The agent adds NODE_RANK and your variables, and runs: {shlex.join(job.command)!r}",
             *(f"export {name}={shlex.quote(value)}" for name, value in submission.variables.items()),
             "# The agent stops the other ranks itself, and lets each finish its upload.",
-            f"srun --cpu-bind=none --kill-on-bad-exit=0 --wait=0 {shlex.join(words)}",
+            f"srun --no-kill --cpu-bind=none --kill-on-bad-exit=0 --wait=0 {shlex.join(words)}",
         ]
         return "".join(f"{line}\n" for line in lines)
 

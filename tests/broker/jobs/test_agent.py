@@ -20,7 +20,7 @@ from broker.jobs.agent.bucket import Bucket
 from broker.jobs.agent.checkpoints import Checkpoints, notes_of
 from broker.jobs.agent.files import Problem
 from broker.jobs.agent.masking import Mask
-from broker.jobs.agent.notices import watch_for_reclaim
+from broker.jobs.agent.notices import Notices, watch_for_reclaim
 from broker.jobs.agent.signing import query_string, signed_headers
 from broker.jobs.variables import gather_secrets
 from tests.support.jobs import bucket_on_loopback
@@ -57,6 +57,38 @@ def test_a_large_file_with_an_odd_name_goes_in_parts_and_comes_back(sandbox, tmp
         with pytest.raises(Problem):
             Checkpoints(folders[1], bucket).restore()
     assert not (tmp_path / "escape").exists()
+
+
+def test_the_bucket_keeps_a_deleted_checkpoint_until_another_has_come_and_nobody_puts_it_back(sandbox, tmp_path):
+    first, second = tmp_path / "one", tmp_path / "two"
+    with bucket_on_loopback(sandbox) as stored:
+        stored.put_object(Key="bert/1", Body=b"x" * 1000)
+        bucket = Bucket(gather_secrets([], [], "s3://kept/bert").bucket)
+        for folder in (second, first):
+            notes_of(folder).mkdir()
+            (checkpoints := Checkpoints(folder, bucket)).restore()
+
+        def after_writing(name, size):
+            (first / name).write_bytes(b"x" * size)
+            checkpoints.upload((), is_last=True)
+            return [entry.name for entry in bucket.entries()][1:]
+
+        (first / "1").unlink()
+        assert after_writing("metrics", 10) == ["1", "metrics"]
+        assert after_writing("2", 1000) == ["2", "metrics"]
+        (again := Checkpoints(second, bucket)).restore(is_first=False)
+        again.take({"kind": "files", "names": ["2", "metrics"]})
+        assert (again.upload((), is_last=True), sorted(os.listdir(second))) == (0, ["2", "metrics"])  # noqa: PTH208
+
+
+def test_a_deadline_that_was_moved_is_a_new_event(tmp_path):
+    file = tmp_path / "deadline"
+    notices = Notices({"deadline_file": file, "reclaim_file": tmp_path / "none", "notice_s": 10**10, "deadline": None})
+    events = []
+    for deadline in (2 * 10**9, 2 * 10**9, 2 * 10**9 + 600):
+        file.write_text(str(deadline))
+        events.append((notices.fresh() or {}).get("event"))
+    assert (events[1], len(set(events))) == (None, 3)
 
 
 @given(st.lists(st.sampled_from([b"sec", b"ret", b"secret", b"s", b"\n", b"e"])))

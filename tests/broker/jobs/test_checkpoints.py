@@ -18,12 +18,13 @@ steps = sorted(int(path.name) for path in kept.glob('[0-9]'))
 print('from', steps)
 if rank == 0:
     (kept / str(max(steps, default=0) + 1)).write_text('weights')
-    (kept / 'draft.tmp').write_text('half')
+    (kept / 'draft.tmp').write_text('ha')
     for step in steps[:-1]: (kept / str(step)).unlink()
 """
 SAVES_WHEN_TOLD = """
 if (kept / 'saved').exists(): sys.exit(print('resumed', os.environ['BROKER_RESTARTS'], os.environ['N']))
 signal.signal(signal.SIGUSR1, lambda *_: (rank or (kept / 'saved').touch(), print('has saved')))
+if not os.fork(): time.sleep(999)  # as a data loader does
 print('ready'); time.sleep(999)
 """
 
@@ -68,12 +69,20 @@ def test_a_new_cluster_resumes_from_the_bucket(start_server, bucket):
 
 def test_a_half_written_checkpoint_never_replaces_a_whole_one(start_server, bucket):
     rented(start_server, nodes=1)
-    bucket.put_object(Key="bert/model", Body=b"whole")
-    body = "(kept / 'other').touch(); file = open(kept / 'model', 'w'); file.write('ha'); print('at work')"
-    run("--detach", "--checkpoints", "s3://kept/bert", *script(f"{body}; time.sleep(999)"))
+    for name in ("open", "archive"):
+        bucket.put_object(Key=f"bert/{name}", Body=b"whole")
+    body = "(kept / 'archive').write_bytes(b'PK\\3\\4'); file = open(kept / 'open', 'wb', 0); file.write(b'ha')"
+    run("--detach", "--checkpoints", "s3://kept/bert", *script(f"{body}; print('at work'); time.sleep(999)"))
     await_output("at work")
     broker("cancel", "demo")
-    assert [item.get()["Body"].read() for item in bucket.objects.all()] == [b"", b"whole", b""]
+    stored = {item.key[5:]: item.get()["Body"].read() for item in bucket.objects.all()}
+    assert stored == {
+        ".broker": b"",
+        "open": b"whole",
+        "open.tmp": b"ha",
+        "archive": b"whole",
+        "archive.tmp": b"PK\3\4",
+    }
 
 
 def test_a_bucket_that_fails_stops_the_start_or_keeps_the_cluster(start_server, bucket):
@@ -104,7 +113,8 @@ def test_after_a_reclaim_the_job_saves_and_reap_starts_it_again_as_it_was(start_
     broker(*REAP)
     broker("sim", "advance", "10m")
     assert "Starting job 1 of demo again" in broker(*REAP).err
-    assert broker("logs", "demo", "-f").out.count("resumed 1 kept-value") == 2
+    out = broker("logs", "demo", "-f").out
+    assert (out.count("resumed 1 kept-value"), out.count("demo-0 | has saved")) == (2, 1)
     assert [(job["state"], job["restarts"]) for job in jobs()] == [("succeeded", 1)]
     assert not any(b"kept-value" in path.read_bytes() for path in home_folder().rglob("job.json"))
     assert not list(home_folder().rglob("snapshot"))

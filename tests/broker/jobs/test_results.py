@@ -40,14 +40,39 @@ def test_a_cluster_stays_while_anything_could_be_lost_with_it(start_server):
     with start_broker("run", "demo", "--down", "--", "echo started; sleep 999") as laptop:
         assert laptop.stdout.readline() == "started\n"
         laptop.send_signal(signal.SIGINT)
-        assert "The job was not stopped" in laptop.communicate()[1]
+        assert "The job was not stopped: `broker logs demo 3 -f --down --simulate`" in laptop.communicate()[1]
     assert laptop.returncode == 4
-    assert "Job 3 is not known to be over" in broker("logs", "demo", "1", "--down", expect=4).err
+    assert "work/uot" in broker("logs", "demo", "1", "--down", expect=4).err
+    assert "taken/out of job 2 is not home" in broker("logs", "demo", "1", "--fetch", "out", "--down", expect=4).err
+    assert "Job 3 is not known to be over" in broker("logs", "demo", "2", "--down", expect=4).err
     assert len(simulated("instance")) == 1
 
     broker("cancel", "demo")
     broker("logs", "demo", "1", "--fetch", "@checkpoints", "--down")
     assert (simulated(), Path("checkpoints").is_dir()) == ([], True)
+
+
+def test_a_fetched_result_never_overwrites_a_newer_one_on_the_node(start_server):
+    rented(start_server, nodes=1)
+    run("--fetch", "model", "--", "echo first >model; touch --date '-1 hour' model")
+    run("--", "echo second >model; touch --date '-1 minute' model")
+    result = run("--", "cat model")
+    assert (result.out, "newer on a node than here: model" in result.err) == ("second\n", True)
+    Path("model").write_text("edited")
+    assert run("--", "cat model").out == "edited"
+
+
+def test_a_reclaim_too_late_for_a_new_node_still_brings_the_results_home(start_server):
+    spot = "[{instance_type: g4dn.xlarge, nodes: 2, billing: spot}]"
+    _, second = rented(start_server, groups=spot, limits="{ttl: 15m}")
+    run("--detach", *script(f"{RESULTS}; print('ready'); time.sleep(999)"))
+    await_output("ready", 2)
+    second.power_off()
+    broker("sim", "fault", "spot-reclaim", "--times", "1")
+    broker("sim", "advance", "1m")
+    broker("sim", "advance", "1m")
+    assert "cannot start again" in broker("logs", "demo", "--fetch", "out", "--down", expect=1).err
+    assert (Path("out/0").read_text(), simulated()) == ("own", [])
 
 
 def test_a_launch_whose_job_cannot_start_is_ended_again(start_server):

@@ -105,9 +105,15 @@ def test_following_goes_on_where_it_was_after_lost_ssh(start_server):
 
 def test_a_rank_whose_agent_is_killed_is_not_taken_for_done(start_server):
     rented(start_server)
-    run("--detach", *script("print(rank, 'pid', os.getppid()); time.sleep(999)"))
-    os.kill(pids_in("\n".join(sorted(await_output("pid", 2).splitlines())))[0], signal.SIGKILL)
-    assert "was interrupted: demo-1 lost touch with demo-0" in broker("logs", "demo", "-f").err
+    run(
+        "--detach",
+        *script("print('pid', os.getppid()); print('x' * 2**22); print('pid', os.getpid()); time.sleep(999)"),
+    )
+    await_output("pid", 4)
+    agent, command = pids_in(broker("logs", "demo", "--node", "0").out)
+    os.kill(agent, signal.SIGKILL)
+    assert "was interrupted: demo-1 lost touch with demo-0" in broker("logs", "demo", "-f", "--node", "1").err
+    until(lambda: not is_alive(command))
 
 
 def test_tokens_reach_the_job_and_no_log_file_or_command_line(start_server, sandbox):
