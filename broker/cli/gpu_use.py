@@ -1,0 +1,116 @@
+"""`broker status --gpus`: what each GPU is doing now."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+from broker.cli import output
+from broker.clusters.activity import ask_nodes
+from broker.clusters.entrances import Entrance, Station, entrance_of
+from broker.clusters.namesakes import named
+from broker.errors import Failed
+from broker.health.cards import Card
+from broker.health.probe import Probe
+from broker.health.software import listing_trouble
+from broker.remote.link import Unreachable, on_each
+from broker.workspace import Workspace
+
+_PATIENCE_S = 15
+_FIGURES = {
+    "utilization_percent": "utilization.gpu",
+    "memory_used_mib": "memory.used",
+    "memory_total_mib": "memory.total",
+    "power_w": "power.draw",
+    "power_limit_w": "power.limit",
+    "temperature_c": "temperature.gpu",
+}
+_COLUMNS = ("cluster", "node", "gpu", "model", *_FIGURES, "note")
+Record = dict[str, Any]
+
+
+def show(workspace: Workspace, names: Sequence[str], format: str) -> None:
+    """`names` are clusters that run."""
+    records = [record for name in names for record in _of_cluster(workspace, name)]
+    if format == "json":
+        output.show(output.as_json({"gpus": records}))
+    elif format == "csv":
+        output.show(output.as_csv(_COLUMNS, records))
+    elif not records:
+        output.show("No running cluster has a GPU.")
+    else:
+        headers = ["Node", ">GPU", "Model", ">Use %", ">Memory MiB", ">Power W", ">Temp C"]
+        output.show(output.table(headers, [_row(record) for record in records]))
+        if notes := dict.fromkeys(f"{r['node'] or r['cluster']}: {r['note']}" for r in records if r["note"]):
+            output.show(output.wrapped("\n" + "\n".join(notes)))
+
+
+def _of_cluster(workspace: Workspace, name: str) -> list[Record]:
+    blank = {**dict.fromkeys(_COLUMNS), "cluster": name}
+    try:
+        entrance = entrance_of(workspace, name)
+    except Failed as error:  # it must not hide the other clusters
+        return [{**blank, "note": str(error)}]
+    if entrance.config is None:
+        found = _without_ssh(workspace, entrance)
+    else:
+        link = entrance.link
+        answers = on_each(lambda node: _of_node(Probe(link, node.name, _PATIENCE_S), node), entrance.nodes)
+        found = [
+            _unread(node, str(answer)) if isinstance(answer, Unreachable) else answer
+            for node, answer in zip(entrance.nodes, answers, strict=True)
+        ]
+    return [
+        {**blank, "node": node.name, **gpu} for node, gpus in zip(entrance.nodes, found, strict=True) for gpu in gpus
+    ]
+
+
+def _of_node(probe: Probe, node: Station) -> list[Record]:
+    if node.is_lost:
+        return _unread(node, "The machine is lost.")
+    sample = probe.use()
+    if not node.gpus and sample.gpus.is_missing:
+        return []
+    trouble = listing_trouble(sample.gpus)
+    note = f"{trouble.detail if trouble else 'A GPU is not listed.'} `broker check` says more."
+    if not sample.cards:
+        return _unread(node, note)
+    unlisted = [{"model": node.gpu, "note": note}] * (node.gpus - len(sample.cards))
+    return [*map(_figures, sample.cards), *unlisted]
+
+
+def _figures(card: Card) -> Record:
+    return {"gpu": card.index, "model": card.name, **{key: card.number(field) for key, field in _FIGURES.items()}}
+
+
+def _unread(node: Station, note: str) -> list[Record]:
+    return [{"gpu": index, "model": node.gpu, "note": note} for index in range(node.gpus)] or [{"note": note}]
+
+
+def _without_ssh(workspace: Workspace, entrance: Entrance) -> list[list[Record]]:
+    """A simulated node knows only whether its GPUs are in use."""
+    activities = ask_nodes(workspace, named(workspace, entrance.name)[-1])
+
+    def note(node: Station) -> str:
+        if node.is_lost:
+            return "The machine is lost."
+        if (activity := activities.get(node.machine)) is None:
+            return "It does not answer."
+        is_busy = activity.last_use == "gpus" and activity.quiet_for == timedelta(0)
+        return f"Its GPUs are {'in use' if is_busy else 'not in use'}. A simulated node has no figures."
+
+    return [_unread(node, note(node)) for node in entrance.nodes]
+
+
+def _row(record: Record) -> list[str]:
+    def cell(*keys: str) -> str:
+        return " / ".join(output.UNKNOWN if record[key] is None else f"{record[key]:.0f}" for key in keys)
+
+    return [
+        record["node"] or record["cluster"],
+        cell("gpu"),
+        record["model"] or output.UNKNOWN,
+        cell("utilization_percent"),
+        cell("memory_used_mib", "memory_total_mib"),
+        cell("power_w", "power_limit_w"),
+        cell("temperature_c"),
+    ]

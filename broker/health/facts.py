@@ -1,0 +1,105 @@
+"""What a node's programs said, as they said it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from broker.health.cards import Card, parse_cards
+from broker.remote import ssh
+
+MARK = "broker-facts:"
+_NOT_FOUND = 127
+
+
+class Output(BaseModel):
+    status: int | None  # None if the command hung
+    out: str
+    err: str
+
+    @property
+    def is_missing(self) -> bool:
+        return self.status == _NOT_FOUND
+
+    @property
+    def complaint(self) -> str:
+        if self.status is None:
+            return "it hangs"
+        return one_line(self.err.strip() or self.out) or f"it ends with status {self.status}"
+
+
+class Sample(BaseModel):
+    """One look at the GPUs."""
+
+    fields: list[str]
+    gpus: Output
+    programs: Output | None
+
+    @cached_property
+    def cards(self) -> list[Card]:
+        programs = self.programs.out if self.programs and self.programs.status == 0 else None
+        return parse_cards(self.fields, self.gpus.out, programs)
+
+
+class Gathered(BaseModel):
+    outputs: dict[str, Output]
+    samples: list[Sample]
+
+
+class Trial(BaseModel):
+    """The answer of `with_driver` or `with_torch`, as far as it got."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+    python: str = "python3"
+    installed: bool = True
+    version: str | None = None
+    cuda: str | None = None
+    architectures: list[str] = []
+    is_right: bool | None = None  # None if no kernel ran
+    tflops: float | None = None
+    precision: str | None = None
+    error: str | None = None
+    hung: bool = False
+
+
+Trials = Mapping[int | None, Trial]  # by the GPU's index, or under None if no GPU was free
+
+
+@dataclass(frozen=True)
+class Facts:
+    sample: Sample
+    outputs: Mapping[str, Output]
+    clock: tuple[float, float] | None = None  # the least and the most seconds by which it is ahead of this computer's
+    driver: Trials = field(default_factory=dict)
+    torch: Trials = field(default_factory=dict)
+    rates: Trials = field(default_factory=dict)
+    under_load: list[Sample] = field(default_factory=list)
+
+    @property
+    def cards(self) -> list[Card]:
+        return self.sample.cards
+
+    def sightings(self, card: Card) -> list[Card]:
+        """The card at first, and then during the benchmark."""
+        return [card, *(seen for sample in self.under_load for seen in sample.cards if seen.index == card.index)]
+
+
+def trial_of(output: Output) -> Trial:
+    try:
+        return Trial.model_validate(marked(output.out))
+    except ValidationError:
+        return Trial(error=output.complaint, hung=output.status is None)
+
+
+def marked(printed: str) -> object:
+    """A program's answer, among whatever its libraries print. None if there is none."""
+    try:
+        return json.loads(printed.partition(MARK)[2].partition("\n")[0])
+    except ValueError:
+        return None
+
+
+def one_line(text: str) -> str:
+    return ssh.printable(" ".join(text.split())).rstrip(".")
