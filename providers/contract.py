@@ -1,7 +1,7 @@
 """What every cloud's adapter promises. `tests/conformance` holds them to it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from ipaddress import IPv4Network
@@ -92,6 +92,7 @@ class NetworkSpec:
     own_network: OwnNetwork | None = None
     rdma: bool = False
     second_cidr: str | None = None  # of a second subnet in the same zone, for the nodes' traffic among themselves
+    admitted: list[str] = field(default_factory=list)  # IPv4 blocks that reach every port, as members do
 
     @property
     def vpc_cidr(self) -> str:

@@ -13,7 +13,9 @@ class _Network(pulumi.CustomResource):
     handles: pulumi.Output[dict[str, str]]
 
     def __init__(self, spec: NetworkSpec) -> None:
-        super().__init__(NETWORK_TYPE, "network", {**asdict(spec), "handles": None})
+        # Left out when empty, so that a network from before the key existed does not seem to have changed.
+        inputs = {key: value for key, value in asdict(spec).items() if key != "admitted" or value}
+        super().__init__(NETWORK_TYPE, "network", {**inputs, "handles": None})
 
 
 def declare(network_spec: NetworkSpec, node_specs: Sequence[NodeSpec]) -> None:

@@ -3,9 +3,12 @@
 from broker.cli import output
 from broker.cli.confirm import confirm
 from broker.cli.hosts_plan import describe_hosts
-from broker.clusters.observe import Sighting
+from broker.clusters.observe import Sighting, provider_of
+from broker.clusters.readiness import ssh_config
+from broker.clusters.recipe import load_recipe
 from broker.errors import Failed, Misuse
 from broker.hosts.adoption import adopt, papers_for
+from broker.hosts.companions import Companions
 from broker.hosts.fitness import refuse_unfit
 from broker.hosts.installing import plan_of, set_up
 from broker.hosts.papers import ADMIN_CONFIG, load_papers
@@ -51,6 +54,32 @@ def bring_up(workspace: Workspace, catalog: Catalog, spec: ClusterSpec, *, is_ag
         f"\nLog in:      {workspace.command(f'ssh {spec.name}')}"
         f"\nRelease it:  {workspace.command(f'down {spec.name}')}"
     )
+
+
+def companions_for(workspace: Workspace, catalog: Catalog, spec: ClusterSpec, *, is_agreed: bool) -> Companions:
+    """Before machines are rented beside the servers."""
+    found = survey(workspace, catalog, spec)
+    agree_to(workspace, found, is_agreed=is_agreed)
+    if len(found.seen) < len(found.servers):
+        raise Failed("Not every server answers, so nothing was rented.")
+    return Companions(workspace, found, catalog.rates)
+
+
+def rejoin(workspace: Workspace, catalog: Catalog, spec: ClusterSpec, cluster_id: str, *, is_agreed: bool) -> None:
+    """For rented nodes that already run, and that a failure leaves running."""
+    found, cluster = survey(workspace, catalog, spec), workspace.ledger.cluster(cluster_id)
+    admitted = load_recipe(workspace.cluster_folder(cluster_id)).admitted
+    if moved := [one.label for one in found.candidates if one.server.private_ip not in admitted]:
+        raise Misuse(
+            f"The address of {', '.join(moved)} is not the one that the rented nodes admit. Change it back, or run "
+            f"`{workspace.command(f'down {spec.name}')}` and then `up`."
+        )
+    agree_to(workspace, found, is_agreed=is_agreed)
+    companions = Companions(workspace, found, catalog.rates)
+    config = ssh_config(workspace, provider_of(workspace, cluster), cluster_id)
+    if not (found.earlier and found.earlier.first.rented_id == cluster_id):
+        companions.await_contact(cluster, config, lambda: None)
+    companions.join(cluster, config, lambda: None)
 
 
 def agree_to(workspace: Workspace, found: Survey, *, is_agreed: bool) -> bool:

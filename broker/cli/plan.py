@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from broker.cli import options, output
@@ -13,6 +14,7 @@ from broker.durations import format_duration, parse_ttl
 from broker.errors import Misuse
 from broker.home import load_catalog
 from broker.hosts.fitness import refuse_unfit
+from broker.hosts.reach import judge_networks
 from broker.hosts.survey import Survey, survey
 from broker.spec.cluster import ClusterSpec, load_cluster
 from broker.workspace import open_workspace
@@ -44,6 +46,8 @@ def run(arguments: argparse.Namespace) -> None:
         catch_up(workspace)
         found = survey(workspace, catalog, spec) if spec.hosts else None
         plan = make_plan(workspace, catalog, spec, arguments.ttl) if spec.groups else None
+    if plan and found:
+        plan = replace(plan, warnings=plan.warnings + judge_networks(found, plan))
     _show(spec, plan, found, arguments.format)
     if found:
         refuse_unfit(found)
@@ -104,6 +108,8 @@ def _terms(plan: Plan) -> Iterator[str]:
     yield f"Open:      SSH with the cluster's key, from {sources}"
     if own := plan.spec.network.own:
         yield f"Network:   your {own.vpc} and {own.subnet}, which are never changed or deleted"
+        if plan.spec.hosts:
+            yield "Servers:   yours reach every port of the rented nodes, and are left running when those end"
     elif second := plan.spec.network.cluster_cidr:
         yield f"Network:   {plan.spec.network.cidr}, and {second} for the nodes' traffic among themselves"
     yield from _software(plan)

@@ -55,6 +55,12 @@ def run(arguments: argparse.Namespace) -> None:
         attendances = list(pool.map(lambda found: attendance_of(workspace, found), adoptions))
     warnings += [text for attendance in attendances for text in attendance.warnings]
     everything = _entries(standings, attendances)
+    ended = {standing.cluster.id for standing in standings if standing.cluster.reached("ended")}
+    warnings += [
+        f"The rented nodes of {found.name} have ended. `up` rents others, and `down` releases your servers."
+        for found in adoptions
+        if found.first.rented_id in ended and not found.released_at
+    ]
     living = [entry for entry in everything if not entry.has_ended]
     entries = everything if arguments.all else (living or everything)[-1:] if name else living
     records = [entry.record for entry in entries]

@@ -6,7 +6,7 @@ import shlex
 from broker.cli import output
 from broker.cli.changes import agreement
 from broker.cli.confirm import add_yes, confirm
-from broker.cli.hosts_up import bring_up, refuse_other_kind
+from broker.cli.hosts_up import bring_up, companions_for, refuse_other_kind, rejoin
 from broker.cli.plan import add_cluster_file, describe, read_cluster_file
 from broker.clusters.exposure import answering_for
 from broker.clusters.failover import Consent, launch_somewhere
@@ -21,10 +21,12 @@ from broker.clusters.teardown import tear_down
 from broker.clusters.upkeep import catch_up
 from broker.errors import Failed, Misuse
 from broker.home import load_catalog
+from broker.hosts.reach import judge_networks
 from broker.ledger.records import Cluster
 from broker.reports.charges import hourly_cost, unpriced
 from broker.spec.cluster import ClusterSpec
 from broker.workspace import Workspace, open_workspace
+from pricing.catalog import Catalog
 from providers.clock import iso
 
 
@@ -53,13 +55,25 @@ def run(arguments: argparse.Namespace) -> None:
                 return
             if earlier and earlier.cluster.state == "running" and earlier.cluster.open_runs:
                 _converge(workspace, earlier, spec, arguments)
+                if spec.hosts:
+                    rejoin(workspace, catalog, spec, earlier.cluster.id, is_agreed=arguments.yes)
                 _announce(workspace, earlier.cluster.id)
                 return
             if earlier:
                 _clear_away(workspace, earlier.cluster, is_agreed=arguments.yes)
-            search, consent = Search(workspace, catalog, spec, arguments.ttl), Consent(None if arguments.yes else _ask)
-            wait, keep = not arguments.no_wait, arguments.keep_on_failure
-            _announce(workspace, launch_somewhere(workspace, search, _show, consent, wait=wait, keep=keep))
+            _announce(workspace, _launch(workspace, catalog, spec, arguments))
+
+
+def _launch(workspace: Workspace, catalog: Catalog, spec: ClusterSpec, arguments: argparse.Namespace) -> str:
+    escort = companions_for(workspace, catalog, spec, is_agreed=arguments.yes) if spec.hosts else None
+
+    def show(plan: Plan) -> None:
+        output.warn(plan.warnings + (judge_networks(escort.survey, plan) if escort else []))
+        output.say(describe(plan) + "\n")
+
+    search, consent = Search(workspace, catalog, spec, arguments.ttl), Consent(None if arguments.yes else _ask)
+    wait, keep = not arguments.no_wait, arguments.keep_on_failure
+    return launch_somewhere(workspace, search, show, consent, wait=wait, keep=keep, escort=escort)
 
 
 def _clear_away(workspace: Workspace, cluster: Cluster, *, is_agreed: bool) -> None:
@@ -70,11 +84,6 @@ def _clear_away(workspace: Workspace, cluster: Cluster, *, is_agreed: bool) -> N
     if not is_agreed:
         confirm("Remove what it left?")
     tear_down(workspace, cluster, "reclaimed" if cluster.state == "running" else "rolled back")
-
-
-def _show(plan: Plan) -> None:
-    output.warn(plan.warnings)
-    output.say(describe(plan) + "\n")
 
 
 def _ask(plan: Plan) -> None:
@@ -109,6 +118,9 @@ def _announce(workspace: Workspace, cluster_id: str) -> None:
         f"It costs {hourly_cost(cluster, nodes, launched.currency)} an hour{unknown}, and the cloud "
         f"ends it at {iso(cluster.deadline)}.",
     ]
-    if (config := workspace.cluster_folder(cluster_id) / "ssh_config").exists():
+    if held := workspace.ledger.held(cluster.name):
+        lines.append(f"Your own servers have joined it, as {', '.join(server.name for server in held.servers)}.")
+        lines.append(f"Log in:      {workspace.command(f'ssh {cluster.name}')}")
+    elif (config := workspace.cluster_folder(cluster_id) / "ssh_config").exists():
         lines.append(f"Log in:      ssh -F {shlex.quote(str(config))} {launched.nodes[0].name}")
     output.show("\n".join([*lines, f"End it now:  {workspace.command(f'down {cluster.name}')}"]))

@@ -84,7 +84,15 @@ def network_spec(cluster: Cluster, recipe: Recipe) -> NetworkSpec:
     network, key = recipe.spec.network, recipe.keys.login.public
     ssh_from = list(dict.fromkeys(network.ssh_from))
     return NetworkSpec(
-        cluster.launch.zone, recipe.cidr, ssh_from, key, _tags(cluster), network.own, network.rdma, network.cluster_cidr
+        cluster.launch.zone,
+        recipe.cidr,
+        ssh_from,
+        key,
+        _tags(cluster),
+        network.own,
+        network.rdma,
+        network.cluster_cidr,
+        [f"{address}/32" for address in recipe.admitted],
     )
 
 

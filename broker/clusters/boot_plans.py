@@ -24,7 +24,7 @@ def boot_plan(cluster: Cluster, recipe: Recipe) -> BootPlan:
     )
     return BootPlan(
         cluster=cluster.name,
-        members=members,
+        members=[*members, *recipe.servers],
         scheduler=launch.scheduler,
         kubernetes_version=spec.kubernetes_version,
         deadline=cluster.deadline,
@@ -32,6 +32,7 @@ def boot_plan(cluster: Cluster, recipe: Recipe) -> BootPlan:
         ranges=Ranges(nodes, pods, services, is_second_subnet=bool(network.cluster_cidr)),
         sources=spec.mirrors.sources(mainland=CLOUDS[launch.account.cloud].is_mainland(launch.region)),
         extras=extras_of(spec),
+        account_uid=recipe.account_uid,
     )
 
 

@@ -1,22 +1,24 @@
 """Finds the way in to a running cluster's nodes. It takes no lock, so that a long command holds up no other."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
 
 from broker.clusters.namesakes import named, not_running
-from broker.clusters.observe import look_at, provider_of
+from broker.clusters.observe import Sighting, look_at, provider_of
 from broker.clusters.readiness import require_ssh, ssh_config
 from broker.clusters.recipe import load_recipe
 from broker.errors import Failed, Misuse
 from broker.hosts.papers import WORK_CONFIG, load_papers
-from broker.ledger.records import Cluster, Order
+from broker.ledger.records import Order
 from broker.ledger.servers import OWN, Adoption
 from broker.remote.link import Link
 from broker.spec.cluster import ClusterSpec
 from broker.workspace import Workspace
 from pricing.names import suggest
+from stacks.boot.plan import ACCOUNT
 
 STAND_INS = "stand_ins.ssh_config"
 
@@ -70,24 +72,43 @@ class Entrance:
 
 def entrance_of(workspace: Workspace, name: str) -> Entrance:
     launches, held = named(workspace, name), workspace.ledger.held(name)
-    if held:
-        return _own_entrance(workspace, held)
-    if not launches:
+    if not launches and not held:
         raise not_running(workspace, name)
-    return _rented_entrance(workspace, launches[-1])
+    if not held:
+        return _rented_entrance(workspace, look_at(workspace, launches[-1]))
+    own = _own_entrance(workspace, held)
+    if not held.first.rented_id:
+        return own
+    sighting = look_at(workspace, workspace.ledger.cluster(held.first.rented_id))
+    if sighting.cluster.reached("ended"):  # and the scheduler with it; results can still be fetched from the servers
+        return replace(own, cluster_id=held.first.rented_id, spec=_bare(own.spec), scheduler="none")
+    return _joined(_rented_entrance(workspace, sighting), own, as_account=held.first.installs)
+
+
+def _joined(rented: Entrance, own: Entrance, *, as_account: bool) -> Entrance:
+    whole = replace(rented, nodes=[*rented.nodes, *own.nodes])
+    if rented.config is None or own.config is None:
+        return whole
+    account = f"Host {' '.join(node.name for node in rented.nodes)}\n  User {ACCOUNT}\n" * as_account
+    config, draft = rented.folder / "joined_ssh_config", rented.folder / f"joined_ssh_config.{os.getpid()}"
+    # The rented nodes' comes last, since it ends with settings for every host, and the first value wins.
+    draft.write_bytes(own.config.read_bytes() + account.encode() + rented.config.read_bytes())
+    return replace(whole, config=draft.replace(config))
+
+
+def _bare(spec: ClusterSpec) -> ClusterSpec:
+    return spec.model_copy(update={"scheduler": "none", "monitoring": False, "storage": None})
 
 
 def _own_entrance(workspace: Workspace, adoption: Adoption) -> Entrance:
     folder = workspace.cluster_folder(adoption.id)
     spec = load_papers(folder).spec
-    if not adoption.first.installs:
-        spec = spec.model_copy(update={"scheduler": "none", "monitoring": False, "storage": None})
+    spec = spec if adoption.first.installs else _bare(spec)
     nodes = [Station(s.name, s.endpoint, OWN, s.private_ip, s.gpu, s.gpus, OWN) for s in adoption.servers]
     return Entrance(adoption.name, adoption.id, spec, folder, spec.scheduler, nodes, folder / WORK_CONFIG)
 
 
-def _rented_entrance(workspace: Workspace, cluster: Cluster) -> Entrance:
-    sighting = look_at(workspace, cluster)
+def _rented_entrance(workspace: Workspace, sighting: Sighting) -> Entrance:
     cluster = sighting.cluster
     if sighting.problem:  # an address that it once had may be a stranger's by now
         raise Failed(f"The address of {cluster.name} could not be checked. {sighting.problem}.")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
 
+from broker.clusters.escort import Escort
 from broker.clusters.launch import RolledBack, launch
 from broker.clusters.leftovers import clear_leftovers
 from broker.clusters.plan import Plan
@@ -60,6 +61,7 @@ def launch_somewhere(
     *,
     wait: bool,
     keep: bool = False,
+    escort: Escort | None = None,
 ) -> str:
     """Returns the cluster's id. The caller holds the cluster's lock."""
     start: datetime | None = None
@@ -79,9 +81,8 @@ def launch_somewhere(
         start = start or workspace.clock.now()
         for zone in plan.placement.zones if plan.placement else []:
             try:
-                return launch(
-                    workspace, plan, zone, _deadline(plan, start, workspace.clock.now()), wait=wait, keep=keep
-                )
+                deadline = _deadline(plan, start, workspace.clock.now())
+                return launch(workspace, plan, zone, deadline, wait=wait, keep=keep, escort=escort)
             except RolledBack as failure:
                 if not isinstance(failure.cause, NoCapacity | QuotaExceeded | Denied):
                     raise

@@ -1,10 +1,12 @@
 """Rents a planned cluster in one zone: all of it, or none."""
 
 import shlex
+from contextlib import suppress
 from datetime import datetime
 
 from broker.clusters.blueprint import new_recipe, state_intent
 from broker.clusters.building import build, reason_of, stoppable, tickets_of
+from broker.clusters.escort import Escort
 from broker.clusters.limits import check_limits
 from broker.clusters.locks import admitting
 from broker.clusters.plan import Plan
@@ -32,7 +34,16 @@ class RolledBack(Failed):
         self.cause, self.outcome, self.cost = cause, outcome, cost
 
 
-def launch(workspace: Workspace, plan: Plan, zone: str, deadline: datetime, *, wait: bool, keep: bool = False) -> str:
+def launch(
+    workspace: Workspace,
+    plan: Plan,
+    zone: str,
+    deadline: datetime,
+    *,
+    wait: bool,
+    keep: bool = False,
+    escort: Escort | None = None,
+) -> str:
     """Returns the cluster's id. Whatever goes wrong is rolled back, and raises RolledBack if that works.
 
     With `keep`, machines that run under their timers stay if only their set-up fails.
@@ -43,6 +54,7 @@ def launch(workspace: Workspace, plan: Plan, zone: str, deadline: datetime, *, w
     find_or_install(workspace.say)
     intent = state_intent(plan, owner=workspace.owner, zone=zone, now=workspace.clock.now(), deadline=deadline)
     folder, recipe = workspace.cluster_folder(intent.cluster_id), new_recipe(plan, new_cluster_keys())
+    recipe = escort.equip(recipe) if escort else recipe
     with stoppable(workspace, intent.cluster_id) as check:
         with admitting(workspace):
             check_limits(workspace, plan)  # again, since another command may have taken the last of a limit
@@ -55,12 +67,20 @@ def launch(workspace: Workspace, plan: Plan, zone: str, deadline: datetime, *, w
             save_recipe(folder, recipe)
             build(workspace, cluster, recipe, intent.nodes, check)
             config = ssh_config(workspace, provider, cluster.id)
+            if escort:
+                escort.await_contact(cluster, config, check)
             if wait:
                 wait_until_ready(workspace, provider, workspace.ledger.cluster(cluster.id), config, check)
+            if escort:
+                escort.join(cluster, config, check)
         except Exception as error:
             if keep and isinstance(error, BootFailed):
                 raise _kept(workspace, cluster, error) from None
-            raise _roll_back(workspace, cluster, error) from None
+            failure = _roll_back(workspace, cluster, error)
+            if escort:
+                with suppress(Failed, OSError):  # that would hide what became of the machines
+                    escort.turn_back(cluster)
+            raise failure from None
     return cluster.id
 
 

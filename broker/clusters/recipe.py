@@ -1,6 +1,6 @@
 """What it takes to make one more node of a cluster. It holds secrets, so it is a private file and no ledger entry."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from broker.spec.cluster import ClusterSpec, Group, cluster_from
 from broker.spec.document import Document
 from stacks.boot.drivers import Driver
 from stacks.boot.keys import ClusterKeys
+from stacks.boot.plan import Member
 
 _FILE = "recipe.json"
 
@@ -24,6 +25,9 @@ class Recipe:
     cidr: str
     images: dict[str, str]
     drivers: dict[str, Driver | None]
+    admitted: list[str] = field(default_factory=list)  # the addresses of own servers
+    servers: list[Member] = field(default_factory=list)  # those, if they are set up
+    account_uid: int | None = None
     format: Literal[1] = 1
 
     @property

@@ -54,5 +54,7 @@ def cautions(plan: Plan) -> Iterator[str]:
         yield "Nodes fetch software from hosts outside mainland China, which may be unreachable from there."
     if plan.spec.storage and plan.spec.first_node == "spot":
         yield f"{plan.spec.storage} is on the first node's disk, and is lost if the cloud takes that spot machine back."
+    if plan.spec.storage and plan.spec.hosts:
+        yield f"{plan.spec.storage} ends with the first node. What uses it on your servers then hangs until `down`."
     if plan.spec.network.rdma:
         yield "The cloud is asked for its RDMA fabric, but the broker installs no software for it: the `image` must."

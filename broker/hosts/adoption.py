@@ -25,7 +25,7 @@ def papers_for(workspace: Workspace, survey: Survey) -> Papers:
     return Papers(survey.spec.source, before.keys or new_cluster_keys(), account_uid(survey), members)
 
 
-def adopt(workspace: Workspace, survey: Survey, papers: Papers, rates: Rates) -> Adoption:
+def adopt(workspace: Workspace, survey: Survey, papers: Papers, rates: Rates, rented_id: str | None = None) -> Adoption:
     """Records them, and writes the ways in. It installs nothing yet."""
     spec, earlier, now = survey.spec, survey.earlier, workspace.clock.now()
     cluster_id = earlier.id if earlier else new_cluster_id(now)
@@ -46,7 +46,9 @@ def adopt(workspace: Workspace, survey: Survey, papers: Papers, rates: Rates) ->
     if not earlier:
         first = roster.model_dump(exclude={"kind"})
         workspace.ledger.append(
-            ServersAdopted(**first, name=spec.name, owner=workspace.owner, installs=bool(papers.keys))
+            ServersAdopted(
+                **first, name=spec.name, owner=workspace.owner, installs=bool(papers.keys), rented_id=rented_id
+            )
         )
     elif not survey.is_as_recorded:
         workspace.ledger.append(roster)

@@ -30,8 +30,9 @@ def members_of(survey: Survey, before: Sequence[Member]) -> list[Member]:
             members.append(begun[server.name])
             continue
         driver = begun[server.name].driver if survey.owns(facts) and server.name in begun else driver_for(facts)
-        port = facts.arrival[1] if facts.arrival else candidate.route.port
-        traits = OwnTraits(facts.one("hostname").partition(".")[0], port, survey.host_keys[server.endpoint])
+        traits = OwnTraits(
+            facts.one("hostname").partition(".")[0], candidate.ssh_port, survey.host_keys[server.endpoint]
+        )
         members.append(Member(server.name, server.private_ip, OWN, server.gpus, driver, traits))
     return members
 

@@ -30,6 +30,11 @@ class Candidate:
     facts: Facts | None  # None for a member that does not answer, and so stays as it was recorded
 
     @property
+    def ssh_port(self) -> int:
+        """On the server itself, whatever is forwarded to it."""
+        return self.facts.arrival[1] if self.facts and self.facts.arrival else self.route.port
+
+    @property
     def label(self) -> str:
         return f"{self.server.name} ({self.server.address})"
 

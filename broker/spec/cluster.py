@@ -124,11 +124,14 @@ class ClusterSpec(Software):
         changeable = {
             "limits": True,
             "groups": {"__all__": {"count", "nodes", "replace_on_demand"}},
-            "hosts": {"__all__": {"user", "key", "jump", "hourly"}} if self.groups else True,
-            **({} if self.groups else {"labels": True}),
+            "hosts": True,
         }
         # Only what is set counts, so that a key added to the format leaves older digests as they are.
         described = self.model_dump(exclude_defaults=True, exclude=cast(Any, changeable))
+        if not self.groups:
+            described.pop("labels", None)
+        elif self.hosts:  # the cloud's firewall and the nodes' keys name them
+            described["hosts"] = [(host.target.address, host.target.port, host.private_ip) for host in self.hosts]
         return hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode()).hexdigest()
 
 

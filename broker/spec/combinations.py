@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from broker.ledger.servers import OWN
 from broker.spec.document import Document, Location
 from stacks.boot.plan import ACCOUNT
 
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     from broker.spec.cluster import ClusterSpec
 
 Objections = Iterator[tuple[Location, str]]
+_MOST_RULES = 50
 _INSTALLED = ("kubernetes_version", "users", "storage", "setup", "monitoring")
 
 
@@ -60,4 +62,15 @@ def _when_set_up(spec: "ClusterSpec") -> Objections:
 
 
 def _beside_groups(spec: "ClusterSpec") -> Objections:
-    yield ("hosts",), "this version cannot join `hosts` to `groups`."
+    if not spec.network.own:
+        yield (
+            ("hosts",),
+            (
+                "a network that the broker makes has no route to your servers. Give `network.vpc` and `network.subnet` "
+                "of one that a VPN or direct link joins to them, or make two clusters."
+            ),
+        )
+    if len(spec.hosts) + len(spec.network.ssh_from) > _MOST_RULES:
+        yield ("hosts",), f"each host takes a rule of the cloud's firewall. Keep them and `ssh_from` to {_MOST_RULES}."
+    for index in (index for index, group in enumerate(spec.groups) if group.name == OWN):
+        yield ("groups", index, "name"), f"`{OWN}` is the group of your own servers. Choose another name."

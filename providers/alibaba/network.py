@@ -20,7 +20,7 @@ def create_network(api: Api, spec: NetworkSpec) -> dict[str, str]:
     # Members of a normal group reach each other and the internet. Those of an enterprise group do neither.
     fields = {"VpcId": vpc, "SecurityGroupName": name, "SecurityGroupType": "normal", "Tag": tags}
     group = _ensure(api, cluster_id, "security-group", "ecs:CreateSecurityGroup", **fields)["SecurityGroupId"]
-    _allow_ssh(api, group, spec.ssh_from)
+    _admit(api, group, spec)
     _ensure(api, cluster_id, "key", "ecs:ImportKeyPair", KeyPairName=name, PublicKeyBody=spec.public_key, Tag=tags)
     handles = {"zone": spec.zone, "subnet": subnet, "security_group": group, "key": name}
     if spec.second_cidr:
@@ -75,11 +75,12 @@ def _ensure(api: Api, cluster_id: str, kind: str, operation: str, /, **fields: o
     return api.clock.retry(step, _BUILD_PATIENCE_S, on=(Transient, NotFound))
 
 
-def _allow_ssh(api: Api, group: str, sources: list[str]) -> None:
+def _admit(api: Api, group: str, spec: NetworkSpec) -> None:
     rules = [
         {"IpProtocol": "TCP", "PortRange": "22/22", "Ipv6SourceCidrIp" if ":" in source else "SourceCidrIp": source}
-        for source in sources
+        for source in spec.ssh_from
     ]
+    rules += [{"IpProtocol": "ALL", "PortRange": "-1/-1", "SourceCidrIp": block} for block in spec.admitted]
     for start in range(0, len(rules), _RULES_PER_CALL):
         with tolerating(r"InvalidPermission\.Duplicate"):
             api.call(

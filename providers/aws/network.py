@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def create_network(api: Api, spec: NetworkSpec) -> dict[str, str]:
     vpc, subnet = (spec.own_network.vpc, spec.own_network.subnet) if spec.own_network else _public_subnet(api, spec)
     group = api.persist(lambda: _group(api, spec, vpc))
-    api.persist(lambda: _admit(api, group, spec.ssh_from))
+    api.persist(lambda: _admit(api, group, spec))
     handles = {"vpc": vpc, "subnet": subnet, "security_group": group, "key": api.persist(lambda: _key(api, spec))}
     if second := spec.second_cidr:
         handles["second_subnet"] = api.persist(lambda: _subnet(api, spec, vpc, second))
@@ -98,11 +98,13 @@ def _group(api: Api, spec: NetworkSpec, vpc: str) -> str:
     return made["GroupId"]
 
 
-def _admit(api: Api, group: str, ssh_from: list[str]) -> None:
+def _admit(api: Api, group: str, spec: NetworkSpec) -> None:
     rules: list[IpPermissionTypeDef] = [
-        {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22, "IpRanges": [{"CidrIp": c} for c in ssh_from]},
+        {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22, "IpRanges": [{"CidrIp": c} for c in spec.ssh_from]},
         {"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": group}]},
     ]
+    if spec.admitted:
+        rules.append({"IpProtocol": "-1", "IpRanges": [{"CidrIp": block} for block in spec.admitted]})
     with ignoring("InvalidPermission.Duplicate"):
         api.once(api.ec2.authorize_security_group_ingress, GroupId=group, IpPermissions=rules)
 

@@ -131,6 +131,7 @@ def _ensure_group(api: Api, spec: NetworkSpec, name: str) -> str:
         {"direction": "egress", "remote_ip_prefix": "0.0.0.0/0"},
         {"direction": "ingress", "remote_group_id": group},
         *({"direction": "ingress", "protocol": "tcp", "multiport": "22", "remote_ip_prefix": s} for s in spec.ssh_from),
+        *({"direction": "ingress", "remote_ip_prefix": block} for block in spec.admitted),
     ]
     for rule in rules:
         family = "IPv6" if ":" in rule.get("remote_ip_prefix", "") else "IPv4"

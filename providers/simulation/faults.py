@@ -15,6 +15,7 @@ FAULTS = {
     "spot-reclaim": "spot machines are taken back",
     "boot-fails": "a node's driver does not install",
     "never-boots": "a node answers SSH, and never runs its user data",
+    "no-route": "rented nodes and your own servers do not reach each other",
 }
 # The kinds of resource that `--on` can name, and then the look-ups.
 TARGETS = (

@@ -123,9 +123,10 @@ def _rules(spec: NetworkSpec, group: str) -> dict[str, list[Json]]:
         {"Protocol": "TCP", "Port": "22", "Ipv6CidrBlock" if ":" in source else "CidrBlock": source}
         for source in dict.fromkeys(spec.ssh_from)
     ]
+    servers = [{"Protocol": "ALL", "CidrBlock": block} for block in spec.admitted]
     # A new group denies outgoing traffic too.
     return {
-        "Ingress": [{"Protocol": "ALL", "SecurityGroupId": group}, *ssh],
+        "Ingress": [{"Protocol": "ALL", "SecurityGroupId": group}, *ssh, *servers],
         "Egress": [{"Protocol": "ALL", "CidrBlock": "0.0.0.0/0"}],
     }
 

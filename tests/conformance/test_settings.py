@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from providers.contract import OwnNetwork
+from providers.contract import ID_TAG, OwnNetwork
 from providers.errors import ProviderError
 
 
@@ -36,6 +36,23 @@ def test_every_setting_reaches_the_cloud(rig):
         value for value in (*settings.values(), image, rig.sample.instance_type) if str(value) not in sent(rig)
     ] == []
     assert user_data.encode() in decoded_blobs(sent(rig))
+
+
+def test_admitted_addresses_reach_every_port_and_get_one_rule_however_often_it_is_asked(rig):
+    for _ in range(2):
+        rig.network(ssh_from=["198.51.100.0/24"], admitted=["192.168.7.5/32", "192.168.7.6/32"])
+    (group,) = (thing for thing in rig.alive("security-group") if ID_TAG in thing.tags)
+    for block in ("192.168.7.5/32", "192.168.7.6/32"):
+        (rule,) = (rule for rule in rules_in(group.details) if block in rule)
+        assert not re.search(r"(?i)tcp|22|egress", rule)
+    assert [bool(re.search("(?i)tcp", rule)) for rule in rules_in(group.details) if "198.51" in rule] == [True]
+
+
+def rules_in(details):
+    """Each with the keys above it, where some clouds keep its direction."""
+    if isinstance(details, dict):
+        return [f"{key} {rule}" for key, value in details.items() for rule in rules_in(value)]
+    return list(map(str, details)) if isinstance(details, list) else []
 
 
 def test_a_named_image_is_used(rig):

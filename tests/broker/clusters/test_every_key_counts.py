@@ -13,11 +13,13 @@ from broker.errors import BrokerError
 from broker.home import load_catalog
 from broker.ledger.records import replay
 from broker.spec.cluster import ClusterSpec, Group, Limits, load_cluster
+from broker.spec.hosts import Host
 from broker.spec.network import Network
 from broker.workspace import open_workspace
 from providers.registry import CLOUDS
 from stacks.boot.keys import new_cluster_keys
-from tests.support.cli import cluster_file
+from tests.support.cli import broker, cluster_file
+from tests.support.own_servers import as_machine, entry, guarded, hosts_file
 
 KEYS = new_cluster_keys()
 GROUP_CHANGES = {
@@ -71,7 +73,31 @@ def specs_for(workspace, **keys):
 def test_every_key_is_tried():
     keys = {name for model in (ClusterSpec, Group, Limits, Network) for name in model.model_fields}
     about_spot = {"first_node", "replace_on_demand"}  # tried in tests/end_to_end/test_spot.py
-    assert keys - CHANGES.keys() - about_spot == {"version", "clouds", "groups", "limits", "network", "subnet"}
+    sections = {"groups", "hosts", "limits", "network"}
+    assert keys - CHANGES.keys() - about_spot - sections == {"version", "clouds", "subnet", "provision"}
+
+
+def test_no_key_of_own_servers_is_accepted_and_ignored(start_server):
+    server, other = as_machine(start_server(), "a", ens6="10.1.0.5/24", ib0="10.2.0.5/24"), start_server()
+    guarded(other)
+    changes = {
+        "address": "localhost",
+        "port": other.port,
+        "user": "nobody",
+        "key": str(other.key),
+        "jump": f"127.0.0.1:{other.port}",
+        "private_ip": "10.2.0.5",
+        "hourly": "2 USD",
+    }
+    assert changes.keys() == Host.model_fields.keys()
+
+    def planned(host, **keys):
+        return broker("plan", hosts_file(host, **keys), "--format", "json", expect=None)
+
+    plain = planned(entry(server))
+    assert (plain.code, planned(entry(server))) == (0, plain)
+    assert [key for key, value in changes.items() if planned(entry(server, **{key: value})) == plain] == []
+    assert planned(entry(server), provision="true") != plain
 
 
 @pytest.mark.parametrize("cloud", CLOUDS)

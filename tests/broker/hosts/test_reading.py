@@ -60,6 +60,7 @@ def test_no_address_can_become_an_option_or_a_second_line(typed):
         ({}, {"limits": "{ttl: 1h}"}, "have no deadline"),
         ({}, {"clouds": "aws"}, "`clouds` is for rented machines"),
         ({}, {"network": "{ssh_from: 192.0.2.7}"}, "`ssh_from` is for rented machines"),
+        ({}, {"groups": "[{gpu: t4}]"}, "has no route to your servers"),
         ({}, {"hosts": None, "groups": "[{gpu: t4}]"}, "`provision` is for `hosts`"),
     ],
 )

@@ -1,0 +1,147 @@
+"""Own servers beside machines of the simulated AWS."""
+
+import json
+import socket
+from pathlib import Path
+
+import pytest
+import yaml
+
+from broker.clusters.blueprint import network_spec, node_specs
+from broker.clusters.boot_plans import boot_plan
+from broker.clusters.entrances import entrance_of
+from broker.clusters.recipe import load_recipe
+from broker.home import load_catalog
+from broker.hosts.companions import Companions
+from broker.hosts.reach import await_reach
+from broker.hosts.survey import survey
+from broker.remote.boot import BootFailed
+from broker.spec.cluster import load_cluster
+from broker.workspace import open_workspace
+from stacks.boot.extras import extra_files
+from tests.support.boot_plans import settings_of
+from tests.support.cli import broker, broker_json, cluster_file, only_cluster, simulated
+from tests.support.own_servers import (
+    as_machine,
+    asked_of_sudo,
+    entry,
+    fit_for_set_up,
+    hosts_file,
+    log_in_as_oneself,
+    sent_to,
+)
+from tests.support.servers import stand_in
+
+THROUGH_THE_VPN = ["10.8.0.0/16 via 192.168.7.1 dev ens6"]
+
+
+@pytest.fixture
+def mixed(without_pulumi):
+    """Writes a file for the user's own network, for which another cluster's stands in."""
+    broker("up", cluster_file(name="theirs", regions="us-east-1", scheduler="none"), "--yes")
+    ids = {item["kind"]: item["id"] for item in simulated()}
+    network = json.dumps({"vpc": ids["vpc"], "subnet": ids["subnet"]})
+    place = {"groups": "[{gpu: t4}]", "clouds": "aws", "regions": "us-east-1", "network": network}
+    return lambda *hosts, **keys: hosts_file(*hosts, **place, **keys)
+
+
+def entrance():
+    with open_workspace(print, simulate=True) as workspace:
+        return entrance_of(workspace, "lab")
+
+
+def test_networks_that_cannot_reach_each_other_are_named_before_anything_is_rented(mixed, start_server):
+    server, before = start_server(), simulated()
+    for address, routes, words in (
+        ("192.168.7.5/24", ["192.168.7.0/24 dev ens6"], "has no route to the subnet's 10.8.0.0/20"),
+        ("192.168.7.5/24", ["default via 192.168.7.1 dev ens6", "blackhole 10.0.0.0/8"], "has no route"),
+        ("10.8.3.5/16", THROUGH_THE_VPN, "is on 10.8.0.0/16, which overlaps"),
+    ):
+        assert words in broker("plan", mixed(as_machine(server, "a", routes, ens6=address)), expect=3).err
+    assert "overlaps" in broker("up", "cluster.yaml", "--yes", expect=3).err
+    assert simulated() == before
+    as_machine(server, "a", ["default via 192.168.7.1 dev ens6"], ens6="192.168.7.5/24")
+    warnings = " ".join(broker_json("plan", "cluster.yaml")["warnings"])
+    assert ("Only the default route" in warnings, "not known until the machines run" in warnings) == (True, True)
+
+
+def test_a_failed_reach_rolls_back_and_the_end_of_the_rented_part_leaves_the_servers(mixed, start_server):
+    server, node = as_machine(start_server(), "a", THROUGH_THE_VPN, ens6="192.168.7.5/24"), start_server()
+    file, before = mixed(entry(server, hourly="2 USD"), limits="{ttl: 1h}"), simulated()
+    broker("sim", "fault", "no-route", "--times", "1")
+    assert "cannot reach your servers" in broker("up", file, "--yes", expect=1).err
+    assert (simulated(), only_cluster("lab")["state"]) == (before, "ended")
+
+    broker("up", file, "--yes")
+    broker("up", file)
+    assert entrance().config is None  # or ssh would look the simulated node's name up
+    stand_in([node], "lab")
+    way_in = entrance()
+    assert [(n.name, n.billing) for n in way_in.nodes] == [("lab-0", "on-demand"), ("lab-own-0", "own")]
+    homes = [way_in.link.ask(n.name, "pwd").out.decode().strip() for n in way_in.nodes]
+    assert homes == [str(node.home), str(server.home)]
+    status = only_cluster("lab")
+    assert (len(status["nodes"]), status["own_per_hour"], float(status["per_hour"]) > 2) == (2, "2.0000", True)
+
+    broker("sim", "advance", "2h")
+    broker("reap", "--yes")
+    assert [only_cluster("lab")[key] for key in ("cloud", "state", "spent")] == ["own", "running", "4.00"]
+    assert [n.name for n in entrance().nodes] == ["lab-own-0"]
+    broker("up", file, "--yes")
+    assert [n.name for n in entrance().nodes] == ["lab-0", "lab-own-0"]
+    broker("down", "lab", "--yes")
+    assert simulated() == before
+    assert [cluster["name"] for cluster in broker_json("status")["clusters"]] == ["theirs"]
+    assert set(asked_of_sudo(server)) == {"-n true"}
+
+
+def test_both_sides_are_told_of_each_other(mixed, start_server, sandbox):
+    server = fit_for_set_up(start_server(), "a", "192.168.7.5/24", THROUGH_THE_VPN)
+    assert "whose Slurm differs" in broker("plan", mixed(server, provision=None, scheduler="slurm"), expect=3).err
+    broker("up", file := mixed(server, provision=None, storage="true"), "--yes")
+    assert not (server.folder / "sent.tar").exists()
+    with open_workspace(print, simulate=True) as workspace:
+        cluster = workspace.ledger.clusters()[-1]
+        recipe, head = load_recipe(folder := workspace.cluster_folder(cluster.id)), cluster.launch.nodes[0]
+        assert network_spec(cluster, recipe).admitted == ["192.168.7.5/32"]
+        (node,) = node_specs(cluster, recipe, [head])
+        _, account = yaml.safe_load(node.user_data)["users"]
+        assert (account["name"], account["uid"], settings_of(node.user_data)["LOGIN_USER"]) == (
+            "broker",
+            1099,
+            "broker",
+        )
+        assert account["ssh_authorized_keys"][1].startswith('from="10.8.0.0/20,192.168.7.5" ')
+        assert "NAMES=(lab-0 lab-own-0)" in node.user_data
+        assert " 192.168.7.5(rw," in extra_files(boot_plan(cluster, recipe))["extras/settings"]
+
+        # What `up` does once real machines are ready, with one more sshd as the rented node.
+        rented = fit_for_set_up(start_server(), "lab-0", "10.8.0.12/20")
+        log_in_as_oneself(sandbox, server)
+        stand_in([rented], "lab")
+        (folder / "ssh_config").write_bytes((workspace.folder / "stand_ins.ssh_config").read_bytes())
+        catalog = load_catalog()
+        companions = Companions(workspace, survey(workspace, catalog, load_cluster(Path(file), catalog)), catalog.rates)
+        companions.join(cluster, folder / "ssh_config", lambda: None)
+    assert f"HEAD_IP={head.private_ip}\n" in sent_to(server)["/etc/broker/node.env"]
+    assert recipe.keys.host.public in sent_to(server)["/etc/broker/known_hosts"]
+    assert "-n /opt/broker/head.sh settle lab-0 lab-own-0" in asked_of_sudo(rented)
+
+
+@pytest.mark.usefixtures("simulate")
+def test_reach_is_tried_in_both_directions(start_server):
+    head, server = start_server(), start_server()
+    stand_in([head, server], "lab")
+    with open_workspace(print, simulate=True) as workspace, socket.socket() as closed:
+        config, clock = workspace.folder / "stand_ins.ssh_config", ThreeTries()
+        doors = {"lab-0": ("127.0.0.1", head.port), "lab-1": ("127.0.0.1", server.port)}
+        await_reach(config, "lab-0", doors, clock, lambda: None)
+        closed.bind(("127.0.0.1", 0))
+        for name, other in (("lab-0", "lab-1"), ("lab-1", "lab-0")):
+            with pytest.raises(BootFailed, match=f"^{other} cannot reach {name} at 127.0.0.1.\nCheck the VPN"):
+                await_reach(config, "lab-0", {**doors, name: closed.getsockname()}, clock, lambda: None)
+
+
+class ThreeTries:
+    def attempts(self, patience_s):
+        return range(3)
