@@ -29,7 +29,7 @@ def _row(candidate: Candidate) -> list[str]:
 
 
 def _terms(survey: Survey) -> Iterator[str]:
-    for endpoint, key in survey.new_keys.items():
+    for endpoint, key in sorted(survey.new_keys.items()):
         yield f"New key:   {endpoint} {fingerprint(key)}"
     if survey.leaving:
         yield f"Release:   {', '.join(f'{server.name} ({server.address})' for server in survey.leaving)}"

@@ -8,6 +8,7 @@ from pathlib import Path
 from broker.cli import options, output
 from broker.clusters.upkeep import check_all
 from broker.errors import Misuse
+from broker.reports.own_use import UNPRICED
 from broker.reports.periods import Period, parse_day, parse_month, parse_zone
 from broker.reports.summary import Report, Row, summarise
 from broker.workspace import open_workspace
@@ -128,5 +129,6 @@ def _table(report: Report, period: Period, by: str, *, simulated: bool) -> str:
 
 
 def _notes(row: Row) -> list[str]:
-    missing = [f"without {' and '.join(row.unpriced)}"] if row.unpriced else []
+    parts = ["servers that have no hourly" if part == UNPRICED else part for part in row.unpriced]
+    missing = [f"without {' and '.join(parts)}"] if parts else []
     return ["not ended"] * row.running + ["end inferred"] * row.inferred + missing

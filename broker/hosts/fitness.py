@@ -78,7 +78,7 @@ def _obstacles(survey: Survey, candidate: Candidate, facts: Facts) -> Iterator[s
         yield from _of_accounts(survey.spec, facts)
         yield from _of_network(survey.spec, candidate, facts)
     if not facts.one("sudo"):
-        yield f"does not let {candidate.route.user} use sudo without a password. Allow that, also for root."
+        yield f"does not let {candidate.route.user} use sudo without a password. Install sudo, or allow that."
 
 
 def _drift(survey: Survey, candidate: Candidate) -> Iterator[str]:

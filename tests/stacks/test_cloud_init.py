@@ -8,7 +8,7 @@ import random
 import re
 import subprocess
 import tarfile
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import pytest
@@ -18,7 +18,7 @@ from broker.spec.cluster import MAX_NODES
 from stacks.boot.cloud_init import FILES, user_data
 from stacks.boot.extras import extra_files, extras_archive
 from stacks.boot.mirrors import CHINA, Sources
-from stacks.boot.plan import SCHEDULERS
+from stacks.boot.plan import SCHEDULERS, Member, OwnTraits
 from tests.support.boot_plans import KEYS, TEAM, files_of, plan_for, settings_of
 
 TENCENT_LIMIT, ALIBABA_PLAIN_LIMIT = 16384, 32768
@@ -60,6 +60,15 @@ def test_the_largest_cluster_fits_every_clouds_limit(scheduler, region):
     text = render(places=places, scheduler=scheduler, region=region, network=second, **names, **TEAM).encode()
     assert len(base64.b64encode(gzip.compress(text))) < TENCENT_LIMIT
     assert len(text) < ALIBABA_PLAIN_LIMIT  # it does not promise to take gzip
+
+
+def test_the_most_own_servers_fit_beside_rented_nodes():
+    plan, traits = plan_for({n: 10 + n for n in range(32)}, **TEAM), OwnTraits("gpu", 22, KEYS.host.public)
+    places = random.Random(1).sample(range(1, 255), 49)
+    servers = [Member(f"demo-own-{n}", f"192.168.7.{at}", "own", 8, None, traits) for n, at in enumerate(places)]
+    text = user_data(replace(plan, members=[*plan.members, *servers], account_uid=1099), plan.head).encode()
+    assert len(base64.b64encode(gzip.compress(text))) < TENCENT_LIMIT
+    assert len(text) < ALIBABA_PLAIN_LIMIT
 
 
 def test_a_long_script_adds_nothing_to_the_user_data_and_arrives_whole():
