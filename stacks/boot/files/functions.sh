@@ -4,7 +4,7 @@ set -euo pipefail
 # shellcheck source=/dev/null
 . /etc/broker/node.env
 export DEBIAN_FRONTEND=noninteractive HOME=/root LC_ALL=C.UTF-8
-export STATE=/var/lib/broker MEMBERS=/etc/broker/members NEEDS_REBOOT=100
+export STATE=/var/lib/broker MEMBERS=/etc/broker/members NEEDS_REBOOT=77
 export KUBECONFIG=/etc/kubernetes/admin.conf
 umask 022
 cd /opt/broker
