@@ -1,12 +1,16 @@
 """`broker up` for a cluster file's own servers."""
 
+from contextlib import suppress
+
 from broker.cli import output
 from broker.cli.confirm import confirm
 from broker.cli.hosts_plan import describe_hosts
+from broker.clusters import ssh_hosts
+from broker.clusters.entrances import entrance_of
 from broker.clusters.observe import Sighting, provider_of
 from broker.clusters.readiness import ssh_config
 from broker.clusters.recipe import load_recipe
-from broker.errors import Failed, Misuse
+from broker.errors import BrokerError, Failed, Misuse
 from broker.hosts.adoption import adopt, papers_for
 from broker.hosts.companions import Companions
 from broker.hosts.fitness import refuse_unfit
@@ -17,6 +21,7 @@ from broker.remote.boot import BootFailed
 from broker.spec.cluster import ClusterSpec
 from broker.workspace import Workspace
 from pricing.catalog import Catalog
+from providers.errors import ProviderError
 
 
 def refuse_other_kind(workspace: Workspace, spec: ClusterSpec, rented: Sighting | None) -> None:
@@ -47,6 +52,7 @@ def bring_up(workspace: Workspace, catalog: Catalog, spec: ClusterSpec, *, is_ag
             raise Failed(
                 f"{error}\nThe servers stay in {spec.name}. `up` goes on, and `{down}` releases them."
             ) from None
+    publish(workspace, spec.name)
     count, gpus = len(adoption.servers), sum(server.gpus for server in adoption.servers)
     state = "ready" if len(found.seen) == count else "up, though not every server answers"
     output.show(
@@ -54,6 +60,12 @@ def bring_up(workspace: Workspace, catalog: Catalog, spec: ClusterSpec, *, is_ag
         f"\nLog in:      {workspace.command(f'ssh {spec.name}')}"
         f"\nRelease it:  {workspace.command(f'down {spec.name}')}"
     )
+
+
+def publish(workspace: Workspace, name: str) -> None:
+    """For plain ssh. If the cloud cannot be asked now, the next command that logs in does it."""
+    with suppress(BrokerError, ProviderError):
+        ssh_hosts.publish(workspace, entrance_of(workspace, name))
 
 
 def companions_for(workspace: Workspace, catalog: Catalog, spec: ClusterSpec, *, is_agreed: bool) -> Companions:

@@ -6,7 +6,7 @@ import shlex
 from broker.cli import output
 from broker.cli.changes import agreement
 from broker.cli.confirm import add_yes, confirm
-from broker.cli.hosts_up import bring_up, companions_for, refuse_other_kind, rejoin
+from broker.cli.hosts_up import bring_up, companions_for, publish, refuse_other_kind, rejoin
 from broker.cli.plan import add_cluster_file, describe, read_cluster_file
 from broker.clusters.exposure import answering_for
 from broker.clusters.failover import Consent, launch_somewhere
@@ -119,6 +119,7 @@ def _announce(workspace: Workspace, cluster_id: str) -> None:
         f"ends it at {iso(cluster.deadline)}.",
     ]
     if held := workspace.ledger.held(cluster.name):
+        publish(workspace, cluster.name)
         lines.append(f"Your own servers have joined it, as {', '.join(server.name for server in held.servers)}.")
         lines.append(f"Log in:      {workspace.command(f'ssh {cluster.name}')}")
     elif (config := workspace.cluster_folder(cluster_id) / "ssh_config").exists():

@@ -2,6 +2,7 @@
 
 import shutil
 
+from broker.clusters import ssh_hosts
 from broker.hosts.fitness import account_uid
 from broker.hosts.installing import members_of, withdraw
 from broker.hosts.papers import ADMIN_CONFIG, WORK_CONFIG, Papers, load_papers, save_papers
@@ -58,5 +59,6 @@ def adopt(workspace: Workspace, survey: Survey, papers: Papers, rates: Rates, re
 def release(workspace: Workspace, adoption: Adoption) -> Adoption:
     withdraw(workspace, adoption, adoption.servers)
     workspace.ledger.append(ServersMilestone(cluster_id=adoption.id, at=workspace.clock.now(), kind="servers-released"))
+    ssh_hosts.withdraw(workspace, adoption.name)
     shutil.rmtree(workspace.cluster_folder(adoption.id), ignore_errors=True)
     return workspace.ledger.adoption(adoption.id)

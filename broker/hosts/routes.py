@@ -1,18 +1,21 @@
 """Works out the way to each server, with the user's ssh aliases, and writes it as a config that needs no other."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from broker.errors import Failed, Misuse
-from broker.remote import ssh
+from broker.remote import ssh, user_ssh_config
 from broker.spec.hosts import MAX_JUMPS, Host, Target, parse_jumps
 
 KNOWN_HOSTS = "known_hosts"
+_OUR_INCLUDE = rb'(?m)^\s*Include ".*/ssh_hosts/\*\.conf"'
 _FILE_SETTINGS = ("identityfile", "certificatefile")
 _OTHER_SETTINGS = ("identityagent", "pkcs11provider", "gssapiauthentication", "addressfamily", "bindaddress")
 
@@ -66,13 +69,17 @@ def _resolve(target: Target, jumps: Sequence[Target], key: str | None, depth: in
 
 
 def _users_settings(target: Target) -> dict[str, list[str]]:
-    """What plain `ssh` would use. It connects to nothing."""
-    config = Path.home() / ".ssh" / "config"
-    words = ["ssh", "-G", "-F", str(config) if config.is_file() else os.devnull]
-    words += ["-p", str(target.port)] * bool(target.port) + ["-l", str(target.user)] * bool(target.user)
-    done = subprocess.run([*words, "--", target.address], stdin=subprocess.DEVNULL, capture_output=True)
+    """What plain `ssh` would use, but for the broker's own hosts, one of which may be named like the server."""
+    config = user_ssh_config.location()
+    options = ["-p", str(target.port)] * bool(target.port) + ["-l", str(target.user)] * bool(target.user)
+    with tempfile.NamedTemporaryFile() as theirs:
+        theirs.write(re.sub(_OUR_INCLUDE, b"", config.read_bytes()) if config.is_file() else b"")
+        theirs.flush()
+        words = ["ssh", "-G", "-F", theirs.name, *options, "--", target.address]  # it connects to nothing
+        done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode:
-        raise Misuse(f"ssh cannot read its settings for {target.address}: {ssh.printable(os.fsdecode(done.stderr))}")
+        complaint = ssh.printable(os.fsdecode(done.stderr).replace(theirs.name, str(config)))
+        raise Misuse(f"ssh cannot read its settings for {target.address}: {complaint}")
     settings: dict[str, list[str]] = {}
     for name, _, value in (line.partition(" ") for line in os.fsdecode(done.stdout).splitlines()):
         settings.setdefault(name, []).append(value)

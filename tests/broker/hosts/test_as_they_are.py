@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from broker.clusters import ssh_hosts
 from broker.clusters.entrances import entrance_of
+from broker.remote import user_ssh_config
 from broker.workspace import open_workspace
 from tests.support.cli import broker, broker_json, cluster_file, only_cluster, start_broker, write_config
-from tests.support.own_servers import as_machine, asked_of_sudo, entry, hosts_file, with_gpus
+from tests.support.own_servers import as_machine, asked_of_sudo, entry, guarded, hosts_file, with_gpus
 from tests.support.servers import write_key
 
 
@@ -81,7 +83,7 @@ def test_a_server_that_loses_ssh_for_an_hour_is_unreachable_and_returns_intact(s
     before = only_cluster()
     second.stop()
     broker("sim", "advance", "5h")
-    broker("reap", "--yes")
+    broker("reap", "--yes", "--cloud", "aws", "--region", "us-east-1")
     assert "It stays in the cluster" in broker("up", file).err
     status = only_cluster()
     assert (status["ready"], [node["state"] for node in status["nodes"]]) == (False, ["running", "unreachable"])
@@ -133,6 +135,25 @@ def test_an_alias_of_the_users_ssh_config_works_and_is_not_needed_afterwards(sta
     assert broker("up", hosts_file({"address": "gpu1"}), "--yes").err.count("New key:") == 2
     config.unlink()
     assert homes() == {"lab-0": str(server.home)}
+
+
+def test_plain_ssh_reaches_a_cluster_that_is_named_like_its_servers_alias(start_server):
+    server, other = guarded(start_server()), guarded(start_server())
+    (config := Path.home() / ".ssh" / "config").parent.mkdir()
+
+    def alias_for(target):
+        ours = user_ssh_config.include_line(ssh_hosts.folder())
+        config.write_text(f"{ours}\nHost lab\n HostName 127.0.0.1\n Port {target.port}\n IdentityFile {target.key}\n")
+
+    alias_for(server)
+    broker("up", hosts_file({"address": "lab"}), "--yes")
+    assert subprocess.check_output(
+        ["ssh", "-F", config, "-oHostName=127.0.0.1", "lab-0", "pwd"], text=True
+    ).strip() == str(server.home)
+    alias_for(other)
+    assert broker_json("plan", "cluster.yaml")["hosts"][0]["port"] == other.port
+    broker("down", "lab", "--yes")
+    assert ssh_hosts.published_names() == []
 
 
 def test_a_key_that_the_server_refuses_is_explained(start_server):

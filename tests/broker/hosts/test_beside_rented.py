@@ -84,7 +84,7 @@ def test_a_failed_reach_rolls_back_and_the_end_of_the_rented_part_leaves_the_ser
     assert (len(status["nodes"]), status["own_per_hour"], float(status["per_hour"]) > 2) == (2, "2.0000", True)
 
     broker("sim", "advance", "2h")
-    broker("reap", "--yes")
+    broker("reap", "--yes", "--cloud", "aws", "--region", "us-east-1")
     assert [only_cluster("lab")[key] for key in ("cloud", "state", "spent")] == ["own", "running", "4.00"]
     assert [n.name for n in entrance().nodes] == ["lab-own-0"]
     broker("up", file, "--yes")

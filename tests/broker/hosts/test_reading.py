@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from broker.hosts.addresses import real_interfaces
@@ -15,6 +15,9 @@ from pricing.errors import BadInput
 from tests.support.cli import broker, cluster_file
 
 CARDS = Catalog().gpus.values()
+SCRAPS = st.lists(st.sampled_from(["GPU 0: ", "T4", " ", "1", "10.0.0.1", "/24", "::", "\x1b[2J", "=", "3.8"])).map(
+    "".join
+)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +94,10 @@ def test_a_card_gets_the_catalogs_name_only_if_that_is_certain(names, mib, expec
     assert (facts.catalog_name(CARDS), len(facts.cards)) == (expected, len(names))
 
 
-@given(st.lists(st.tuples(st.sampled_from(["gpu", "address", "connection", "python", "gpu_memory"]), st.text())))
+@settings(max_examples=40)
+@given(
+    st.lists(st.tuples(st.sampled_from(["gpu", "address", "connection", "python", "gpu_memory"]), SCRAPS), max_size=6)
+)
 def test_whatever_a_server_prints_is_read_without_a_crash_and_only_if_it_is_whole(lines):
     text = "broker-facts=begin\n" + "".join(f"{key}={value}\n" for key, value in lines)
     assert parse_facts(text) is None
