@@ -1,13 +1,13 @@
 """`broker status --gpus`: what each GPU is doing now."""
 
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import Any
 
 from broker.cli import output
 from broker.clusters.activity import ask_nodes
 from broker.clusters.entrances import Entrance, Station, entrance_of
 from broker.clusters.namesakes import named
+from broker.durations import format_duration
 from broker.errors import Failed
 from broker.health.cards import Card
 from broker.health.probe import Probe
@@ -95,8 +95,9 @@ def _without_ssh(workspace: Workspace, entrance: Entrance) -> list[list[Record]]
             return "The machine is lost."
         if (activity := activities.get(node.machine)) is None:
             return "It does not answer."
-        is_busy = activity.last_use == "gpus" and activity.quiet_for == timedelta(0)
-        return f"Its GPUs are {'in use' if is_busy else 'not in use'}. A simulated node has no figures."
+        when = f"{format_duration(activity.quiet_for)} ago" if activity.quiet_for else "just now"
+        use = f"were in use {when}" if activity.last_use == "gpus" else "are not in use"
+        return f"Its GPUs {use}. A simulated node has no figures."
 
     return [_unread(node, note(node)) for node in entrance.nodes]
 

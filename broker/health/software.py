@@ -72,7 +72,7 @@ def _torch(card: Card, trial: Trial, ceiling: str | None) -> Finding:
         fix = f"Install a build for CUDA {_major(ceiling)}, or a newer driver."
         return Finding("pytorch", "failed", f"{build} is too new for the driver, which stops at CUDA {ceiling}.", fix)
     if (capability := card.number("compute_cap")) and not _is_built_for(round(capability * 10), trial.architectures):
-        fix = "Install a build that has it: before Turing, 2.14 or older for CUDA 12.6; for Blackwell, CUDA 12.8 or later."
+        fix = "Cards before Turing need PyTorch 2.14 or older, built for CUDA 12.6. Blackwell needs CUDA 12.8 or later."
         return Finding("pytorch", "failed", f"{build} has no kernels for this card's architecture, {capability}.", fix)
     if error or trial.is_right is False:
         detail = f"{build} fails: {error or 'a kernel gave a wrong result'}."

@@ -10,11 +10,11 @@ from broker.health.findings import REPLACE, Finding, Result, known_fix, worst
 from pricing.gpus import Gpu
 
 # Shares of the maker's figure under which to warn, and to fail. docs/check.md has the measurements behind them.
-_SHARES = {"H100": (0.55, 0.45), "H200": (0.55, 0.45)}
+_SHARES = {"H100": (0.50, 0.40), "H200": (0.50, 0.40)}
 _UNMEASURED_SHARES = (0.30, 0.0)
 _SHARES_OF_PEERS = (0.90, 0.80)
 _BLACKWELL = 10  # reaches its figure only with instructions that our own kernel lacks
-_SLOW = "See its throttling, and measure again. If it stays slow, have the machine replaced: a job waits for its slowest GPU."
+_SLOW = "A job waits for its slowest GPU. Measure again, and if it stays slow, have the machine replaced."
 
 
 @dataclass(frozen=True)

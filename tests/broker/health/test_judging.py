@@ -1,0 +1,107 @@
+"""Reading and judging what a node said. h200.json is from a real H200, with its UUID blanked."""
+
+import ast
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import TypeAdapter
+
+from broker.clusters.entrances import Station
+from broker.health import on_node
+from broker.health.cards import HEALTH_FIELDS, Card, identify
+from broker.health.facts import Facts, Output, Sample, Trial
+from broker.health.speed import judge_speed
+from broker.health.verdicts import judge
+from broker.home import load_catalog
+
+REAL = json.loads(Path(__file__).with_name("h200.json").read_text())
+
+
+@pytest.fixture
+def known():
+    return load_catalog().gpus
+
+
+def real(name):
+    return TypeAdapter(Facts).validate_python(
+        {**REAL[name], "driver": keyed(name, "driver"), "torch": keyed(name, "torch")}
+    )
+
+
+def keyed(name, part):
+    return {None if index == "None" else int(index): trial for index, trial in REAL[name][part].items()}
+
+
+def results(facts, known, gpu="H200", billing="own"):
+    station = Station("n", "", "", "", gpu, 1, billing)
+    findings = [*judge(station, facts, known), *(finding for _, finding in judge_speed({"n": facts}, known))]
+    return {finding.check: finding.result for finding in findings if finding.result != "ok"}
+
+
+def test_a_real_h200_is_sound_and_is_not_timed_while_shared(known):
+    absent = {"fabric": "n/a", "container": "n/a"}
+    assert results(real("with PyTorch"), known) == absent
+    assert results(real("with PyTorch"), known, "NVIDIA H200") == absent
+    assert results(real("driver only"), known) == {**absent, "pytorch": "n/a"}
+    assert results(real("joined by another program"), known) == {**absent, "matmul": "unknown"}
+    assert results(real("busy"), known) == {**absent, **dict.fromkeys(("driver", "pytorch", "matmul"), "unknown")}
+
+
+@pytest.mark.parametrize(("ordered", "result"), [("H200", None), ("H100", "failed"), ("GPU-H", "failed")])
+def test_a_real_h200_is_held_against_the_order(known, ordered, result):
+    assert results(real("with PyTorch"), known, ordered, "spot").get("gpus") == result
+
+
+@pytest.mark.parametrize(("tflops", "result"), [(520, None), (450, "warning"), (300, "failed")])
+def test_a_lone_gpu_is_held_against_its_figure(known, tflops, result):
+    facts = real("with PyTorch")
+    facts.rates[0].tflops = tflops
+    assert results(facts, known).get("matmul") == result
+
+
+@pytest.mark.parametrize(
+    ("name", "mib", "model"),
+    [
+        ("NVIDIA A100-SXM4-40GB", 40960, "A100-40GB"),
+        ("NVIDIA A100 80GB PCIe", 81920, "A100-80GB"),
+        ("NVIDIA H100 80GB HBM3", 81559, "H100"),
+        ("NVIDIA H100 PCIe", 81559, "H100-PCIe"),
+        ("NVIDIA H100 NVL", 95830, "H100-NVL"),
+        ("Tesla V100-SXM2-32GB", 32768, "V100-32GB"),
+        ("NVIDIA A10G", 23028, "A10G"),
+        ("NVIDIA RTX 5880 Ada Generation", 46068, "RTX5880Ada"),
+        ("NVIDIA RTX PRO 6000 Blackwell Server Edition", 97887, "RTXPRO6000"),
+        ("NVIDIA GeForce RTX 3090 Ti", 24564, None),
+        ("NVIDIA A10-4Q", 4096, None),
+    ],
+)
+def test_a_card_is_known_by_its_name_and_memory(known, name, mib, model):
+    assert identify(Card(0, {"name": name, "memory.total": str(mib)}, 0), known.values()) == known.get(model)
+
+
+CELLS = st.sampled_from(["0", "100", "9" * 400, "[N/A]", "[Unknown Error]", "Yes", "0xff", "nan", ""]) | st.text(
+    max_size=5
+)
+
+
+@given(
+    st.lists(st.lists(CELLS, min_size=len(HEALTH_FIELDS) - 1, max_size=len(HEALTH_FIELDS) - 1), max_size=2), st.text()
+)
+def test_any_output_is_judged_in_printable_words(known, rows, noise):
+    said = Output(status=0, out=noise, err="")
+    printed = "".join(f"{n}, {', '.join(row)}\n" for n, row in enumerate(rows))
+    sample = Sample(fields=HEALTH_FIELDS, gpus=Output(status=0, out=printed + noise, err=""), programs=said)
+    trials = {None: Trial(version=noise, cuda="12.4", error=noise)}
+    facts = Facts(sample, dict.fromkeys(REAL["busy"]["outputs"], said), None, trials, trials)
+    findings = list(judge(Station("n", "", "", "", "T4", 1, "spot"), facts, known))
+    assert all(finding.detail.isprintable() for finding in findings)
+    assert ("gpus", "ok") not in [(finding.check, finding.result) for finding in findings]
+
+
+def test_the_programs_for_nodes_are_python_3_8_and_import_nothing_of_ours():
+    for path in Path(on_node.__file__).parent.glob("*.py"):
+        tree = ast.parse(path.read_text(), feature_version=(3, 8))
+        assert not any(node.module.startswith("broker") for node in ast.walk(tree) if isinstance(node, ast.ImportFrom))
