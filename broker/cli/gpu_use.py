@@ -8,7 +8,7 @@ from broker.clusters.activity import ask_nodes
 from broker.clusters.entrances import Entrance, Station, entrance_of
 from broker.clusters.namesakes import named
 from broker.durations import format_duration
-from broker.errors import Failed
+from broker.errors import Failed, Misuse
 from broker.health.cards import Card
 from broker.health.probe import Probe
 from broker.health.software import listing_trouble
@@ -29,8 +29,7 @@ Record = dict[str, Any]
 
 
 def show(workspace: Workspace, names: Sequence[str], format: str) -> None:
-    """`names` are clusters that run."""
-    records = [record for name in names for record in _of_cluster(workspace, name)]
+    records = [record for name in dict.fromkeys(names) for record in _of_cluster(workspace, name)]
     if format == "json":
         output.show(output.as_json({"gpus": records}))
     elif format == "csv":
@@ -40,7 +39,7 @@ def show(workspace: Workspace, names: Sequence[str], format: str) -> None:
     else:
         headers = ["Node", ">GPU", "Model", ">Use %", ">Memory MiB", ">Power W", ">Temp C"]
         output.show(output.table(headers, [_row(record) for record in records]))
-        if notes := dict.fromkeys(f"{r['node'] or r['cluster']}: {r['note']}" for r in records if r["note"]):
+        if notes := dict.fromkeys(_note(record) for record in records if record["note"]):
             output.show(output.wrapped("\n" + "\n".join(notes)))
 
 
@@ -48,7 +47,7 @@ def _of_cluster(workspace: Workspace, name: str) -> list[Record]:
     blank = {**dict.fromkeys(_COLUMNS), "cluster": name}
     try:
         entrance = entrance_of(workspace, name)
-    except Failed as error:  # it must not hide the other clusters
+    except (Failed, Misuse) as error:  # it must not hide the other clusters
         return [{**blank, "note": str(error)}]
     if entrance.config is None:
         found = _without_ssh(workspace, entrance)
@@ -100,6 +99,11 @@ def _without_ssh(workspace: Workspace, entrance: Entrance) -> list[list[Record]]
         return f"Its GPUs {use}. A simulated node has no figures."
 
     return [_unread(node, note(node)) for node in entrance.nodes]
+
+
+def _note(record: Record) -> str:
+    subject, note = record["node"] or record["cluster"], str(record["note"])
+    return note if note.startswith(f"{subject} ") else f"{subject}: {note}"
 
 
 def _row(record: Record) -> list[str]:

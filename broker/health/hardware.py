@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from broker.clusters.entrances import Station
-from broker.health.cards import Card, has_memory_of, identify
+from broker.health.cards import Card, has_memory_of, identify, models_named
 from broker.health.facts import Facts
 from broker.health.findings import REPLACE, Finding, Result, merged
 from pricing.gpus import Gpu
@@ -51,8 +51,10 @@ def _order(station: Station, cards: Sequence[Card], known: Mapping[str, Gpu]) ->
 
 
 def _was_there(cards: Sequence[Card], station: Station, known: Mapping[str, Gpu]) -> bool:
-    names = {card.name for card in cards} | {gpu.name for card in cards if (gpu := identify(card, known.values()))}
-    return station.gpu is None or station.gpu in names
+    names = {card.name for card in cards}
+    names |= {gpu.family for name in names for gpu in models_named(name, known.values())}
+    was = known[station.gpu].family if station.gpu and station.gpu in known else station.gpu
+    return was is None or was in names
 
 
 def _is_as_ordered(card: Card, station: Station, known: Mapping[str, Gpu]) -> bool | None:

@@ -47,7 +47,7 @@ def equip(server, *changes, torch=True):
     gpus = [{**T4, "index": n, "uuid": f"GPU-{n}", **change} for n, change in enumerate(changes or [{}])]
     (server.folder / "gpus.json").write_text(json.dumps(gpus))
     modules = f"{FAKES}/driver" + f":{FAKES}/with_torch" * torch
-    server.install("python3", f'PYTHONPATH="{modules}:$PYTHONPATH" exec "{sys.executable}" -BS "$@"')
+    server.install("python3", f'PYTHONPATH="{modules}:$PYTHONPATH" exec "{sys.executable}" -B "$@"')
     server.install("nvidia-smi", f'exec "{sys.executable}" -IS "{FAKES}/nvidia_smi.py" "$@"')
     listing = "".join(f"GPU {n}: Tesla T4\\n" for n in range(len(gpus)))
     server.install("docker", f"case $1 in images) echo 0123abcd ;; run) printf '{listing}' ;; esac")

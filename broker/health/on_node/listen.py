@@ -51,7 +51,7 @@ def _serve(address: str, port: int, lifetime_s: int) -> dict[str, Any]:
             has_ended = server.poll() is not None
             said = os.pread(log.fileno(), 4096, 0).decode(errors="replace")
             if has_ended:
-                return {"error": f"iperf3 did not start: {said.strip()}"}
+                return {"error": f"iperf3 did not start: {said.strip() or 'it gave no reason'}"}
             if "Server listening" in said:
                 return {"address": address, "port": port}
             time.sleep(0.05)

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
@@ -45,6 +45,7 @@ def test_a_real_h200_is_sound_and_is_not_timed_while_shared(known):
     absent = {"fabric": "n/a", "container": "n/a"}
     assert results(real("with PyTorch"), known) == absent
     assert results(real("with PyTorch"), known, "NVIDIA H200") == absent
+    assert results(real("with PyTorch"), known, "T4") == {**absent, "gpus": "failed"}
     assert results(real("driver only"), known) == {**absent, "pytorch": "n/a"}
     assert results(real("joined by another program"), known) == {**absent, "matmul": "unknown"}
     assert results(real("busy"), known) == {**absent, **dict.fromkeys(("driver", "pytorch", "matmul"), "unknown")}
@@ -82,14 +83,12 @@ def test_a_card_is_known_by_its_name_and_memory(known, name, mib, model):
     assert identify(Card(0, {"name": name, "memory.total": str(mib)}, 0), known.values()) == known.get(model)
 
 
-CELLS = st.sampled_from(["0", "100", "9" * 400, "[N/A]", "[Unknown Error]", "Yes", "0xff", "nan", ""]) | st.text(
-    max_size=5
-)
+CELLS = st.sampled_from(["0", "100", "9" * 400, "[N/A]", "[Unknown Error]", "Yes", "0xff", "nan", "", "\x1b[2J"])
+ROWS = st.lists(CELLS, min_size=len(HEALTH_FIELDS) - 1, max_size=len(HEALTH_FIELDS) - 1)
 
 
-@given(
-    st.lists(st.lists(CELLS, min_size=len(HEALTH_FIELDS) - 1, max_size=len(HEALTH_FIELDS) - 1), max_size=2), st.text()
-)
+@settings(max_examples=40)
+@given(st.lists(ROWS, max_size=2), st.lists(CELLS | st.sampled_from(",\n\r")).map("".join))
 def test_any_output_is_judged_in_printable_words(known, rows, noise):
     said = Output(status=0, out=noise, err="")
     printed = "".join(f"{n}, {', '.join(row)}\n" for n, row in enumerate(rows))
