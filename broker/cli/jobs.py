@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _note(standing: Standing) -> str | None:
-    restart = standing.awaits_restart and "`broker reap` starts it again once a lost node is replaced"
+    restart = "`broker reap` starts it again once a lost node is replaced" * standing.awaits_restart
     unsynced = standing.unsynced and f"the bucket lacks its last checkpoints: {standing.unsynced}"
     return printable("; ".join(filter(None, [standing.detail, restart, unsynced]))) or None
 

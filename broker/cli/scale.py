@@ -6,9 +6,11 @@ import math
 from broker.cli import options, output
 from broker.cli.changes import agreement
 from broker.cli.confirm import add_yes
+from broker.clusters import ssh_hosts
 from broker.clusters.namesakes import changing_running
 from broker.clusters.resizing import Wanted, model_of, resize
 from broker.errors import Misuse
+from broker.jobs.restarts import restart_jobs
 from broker.ledger.records import Cluster
 from broker.ledger.servers import OWN
 from broker.reports.charges import hourly_cost, unpriced
@@ -44,6 +46,8 @@ def run(arguments: argparse.Namespace) -> None:
         agree = agreement(is_agreed=arguments.yes)
         changed = resize(workspace, cluster, Wanted({group: size}), agree, wait=not arguments.no_wait)
         cluster = workspace.ledger.cluster(cluster.id)
+        ssh_hosts.prune(workspace)
+        restart_jobs(workspace, cluster.id)
     nodes = [run.node for run in cluster.open_runs]
     unknown = output.plus(unpriced(nodes))
     output.show(

@@ -8,6 +8,7 @@ from typing import Any
 
 from broker.cli import options, output
 from broker.cli.hosts_status import Attendance, attendance_of, own_record, own_row
+from broker.clusters import ssh_hosts
 from broker.clusters.namesakes import named
 from broker.clusters.standing import Standing, standing_of, warnings_of
 from broker.clusters.upkeep import catch_up, check_all
@@ -39,16 +40,33 @@ class _Entry:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", help="show this cluster, with its nodes and why each is up")
     parser.add_argument("--all", action="store_true", help="include clusters that have ended")
+    parser.add_argument("--gpus", action="store_true", help="show what each GPU is doing now, instead")
     options.add_format(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    (_show_gpus if arguments.gpus else _show_clusters)(arguments)
+
+
+def _show_gpus(arguments: argparse.Namespace) -> None:
+    from broker.cli import gpu_use  # a plain `status` is spared its imports
+
+    with open_workspace(output.say, simulate=arguments.simulate) as workspace:
+        names = [cluster.name for cluster in workspace.ledger.clusters() if not cluster.reached("ended")]
+        names += [adoption.name for adoption in workspace.ledger.adoptions() if not adoption.released_at]
+        if arguments.name:
+            named(workspace, arguments.name)
+        gpu_use.show(workspace, [arguments.name] if arguments.name else names, arguments.format)
+
+
+def _show_clusters(arguments: argparse.Namespace) -> None:
     name = arguments.name
     with open_workspace(output.say, simulate=arguments.simulate) as workspace, ThreadPoolExecutor(32) as pool:
         clusters = workspace.ledger.clusters() if name is None else named(workspace, name)
         if name:
             catch_up(workspace, besides=name)
         sightings = check_all(workspace, clusters)
+        ssh_hosts.prune(workspace)
         standings = list(pool.map(lambda found: standing_of(workspace, found, in_detail=bool(name)), sightings))
         warnings = [text for standing in standings for text in warnings_of(workspace, standing)]
         adoptions = [found for found in workspace.ledger.adoptions() if name in (None, found.name)]

@@ -1,7 +1,6 @@
 """`broker up`."""
 
 import argparse
-import shlex
 
 from broker.cli import output
 from broker.cli.changes import agreement
@@ -22,6 +21,7 @@ from broker.clusters.upkeep import catch_up
 from broker.errors import Failed, Misuse
 from broker.home import load_catalog
 from broker.hosts.reach import judge_networks
+from broker.jobs.restarts import restart_jobs
 from broker.ledger.records import Cluster
 from broker.reports.charges import hourly_cost, unpriced
 from broker.spec.cluster import ClusterSpec
@@ -57,6 +57,8 @@ def run(arguments: argparse.Namespace) -> None:
                 _converge(workspace, earlier, spec, arguments)
                 if spec.hosts:
                     rejoin(workspace, catalog, spec, earlier.cluster.id, is_agreed=arguments.yes)
+                if not arguments.no_wait:
+                    restart_jobs(workspace, earlier.cluster.id)
                 _announce(workspace, earlier.cluster.id)
                 return
             if earlier:
@@ -121,7 +123,7 @@ def _announce(workspace: Workspace, cluster_id: str) -> None:
     if held := workspace.ledger.held(cluster.name):
         publish(workspace, cluster.name)
         lines.append(f"Your own servers have joined it, as {', '.join(server.name for server in held.servers)}.")
+    if held or (workspace.cluster_folder(cluster_id) / "ssh_config").exists():
         lines.append(f"Log in:      {workspace.command(f'ssh {cluster.name}')}")
-    elif (config := workspace.cluster_folder(cluster_id) / "ssh_config").exists():
-        lines.append(f"Log in:      ssh -F {shlex.quote(str(config))} {launched.nodes[0].name}")
+        lines.append(f"Run a job:   {workspace.command(f'run {cluster.name}')} -- COMMAND")
     output.show("\n".join([*lines, f"End it now:  {workspace.command(f'down {cluster.name}')}"]))

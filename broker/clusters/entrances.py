@@ -10,6 +10,7 @@ from broker.clusters.namesakes import named, not_running
 from broker.clusters.observe import Sighting, look_at, provider_of
 from broker.clusters.readiness import require_ssh, ssh_config
 from broker.clusters.recipe import load_recipe
+from broker.clusters.ssh_hosts import stand_ins
 from broker.errors import Failed, Misuse
 from broker.hosts.papers import WORK_CONFIG, load_papers
 from broker.ledger.records import Order
@@ -19,8 +20,6 @@ from broker.spec.cluster import ClusterSpec
 from broker.workspace import Workspace
 from pricing.names import suggest
 from stacks.boot.plan import ACCOUNT
-
-STAND_INS = "stand_ins.ssh_config"
 
 
 @dataclass(frozen=True)
@@ -118,9 +117,7 @@ def _rented_entrance(workspace: Workspace, sighting: Sighting) -> Entrance:
     require_ssh(provider)
     spec = load_recipe(folder).spec
     nodes = [_station(spec, order) for order in cluster.members if order.run]
-    config = ssh_config(workspace, provider, cluster.id)
-    if workspace.simulated and (workspace.folder / STAND_INS).exists():
-        config = workspace.folder / STAND_INS
+    config = ssh_config(workspace, provider, cluster.id) or stand_ins(workspace)
     cloud = cluster.launch.account.cloud if provider.addresses_are_real else None
     time_left = cluster.deadline - workspace.clock.now()
     return Entrance(cluster.name, cluster.id, spec, folder, cluster.launch.scheduler, nodes, config, time_left, cloud)

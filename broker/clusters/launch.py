@@ -1,6 +1,5 @@
 """Rents a planned cluster in one zone: all of it, or none."""
 
-import shlex
 from contextlib import suppress
 from datetime import datetime
 
@@ -86,8 +85,8 @@ def launch(
 
 def _kept(workspace: Workspace, cluster: Cluster, error: BootFailed) -> StillBilling:
     lines = [str(error), f"{cluster.name} was kept, as asked, and bills until {iso(cluster.deadline)}."]
-    if (config := workspace.cluster_folder(cluster.id) / "ssh_config").exists():
-        lines.append(f"Log in with `ssh -F {shlex.quote(str(config))} NODE`, and read {LOG_FILE}.")
+    if (workspace.cluster_folder(cluster.id) / "ssh_config").exists():
+        lines.append(f"Log in with `broker ssh NODE`, and read {LOG_FILE}.")
         lines.append("There, `sudo systemctl restart broker-boot` goes on from the step that failed.")
     return StillBilling("\n".join([*lines, f"`{workspace.command(f'down {cluster.name}')}` ends it."]))
 

@@ -25,6 +25,12 @@ def folder() -> Path:
     return home_folder() / "ssh_hosts"
 
 
+def stand_ins(workspace: Workspace) -> Path | None:
+    """An ssh config that puts real machines, such as local virtual ones, behind simulated nodes."""
+    path = workspace.folder / STAND_INS
+    return path if workspace.simulated and path.exists() else None
+
+
 def publish(workspace: Workspace, entrance: "Entrance") -> None:
     """NAME leads to the first node, and each node's own name to it."""
     nodes = {node.name: not node.is_lost for node in entrance.nodes}
@@ -33,9 +39,11 @@ def publish(workspace: Workspace, entrance: "Entrance") -> None:
 
 def publish_rented(workspace: Workspace, cluster_id: str, config: Path | None) -> None:
     """For the commands that change a cluster's machines. `config` is None where their addresses are made up."""
-    if workspace.simulated and (workspace.folder / STAND_INS).exists():
-        config = workspace.folder / STAND_INS
-    if config and (cluster := workspace.ledger.cluster(cluster_id)).state in ("launching", "running"):
+    if not (config := config or stand_ins(workspace)):
+        return
+    cluster = workspace.ledger.cluster(cluster_id)
+    # With own servers, the logins differ from those of `config`, and only `publish` knows them.
+    if cluster.state in ("launching", "running") and not workspace.ledger.held(cluster.name):
         nodes = {order.node.name: bool(order.run) and not order.is_lost for order in cluster.members}
         _publish(workspace, cluster.name, cluster_id, nodes, config)
 
@@ -61,7 +69,7 @@ def prune(workspace: Workspace) -> None:
                 continue
             living = {order.node.name for order in cluster.members if not order.is_lost}
             gone = {order.node.name for order in cluster.orders.values()} - living
-            if cluster.state in ("ending", "ended"):
+            if cluster.state in ("ending", "ended") and not workspace.ledger.held(cluster.name):
                 path.unlink()
             elif (kept := [block for block in blocks if not gone & set(_names(block))]) != blocks:
                 write_whole(path, "".join([header, *kept]))

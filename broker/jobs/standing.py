@@ -72,7 +72,7 @@ class Standing:
     @property
     def detail(self) -> str | None:
         silent = ", ".join(self.nodes_in("silent"))
-        own = [self.waiting and self.waiting.reason, *(rank.detail for rank in self.ranks.values())]
+        own = [self.waiting.reason if self.waiting else None, *(rank.detail for rank in self.ranks.values())]
         said = self.verdict.detail if self.verdict else next(filter(None, own), None)
         return "; ".join(filter(None, [said, silent and f"no answer from {silent}"])) or None
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
-from broker.clusters.entrances import STAND_INS
+from broker.clusters.ssh_hosts import STAND_INS
 from broker.home import state_folder
 from tests.support.cli import broker, cluster_file
 from tests.support.sandbox import GUARD

@@ -4,8 +4,6 @@ import json
 
 import pytest
 
-from broker.cli import gpu_use
-from broker.workspace import open_workspace
 from tests.support.cli import broker, cluster_file
 from tests.support.gpus import BUSY, equip
 from tests.support.servers import rented
@@ -13,17 +11,11 @@ from tests.support.servers import rented
 pytestmark = pytest.mark.usefixtures("without_pulumi")
 
 
-@pytest.fixture
-def shown(capsys):
-    def show(format):
-        with open_workspace(print, simulate=True) as workspace:
-            gpu_use.show(workspace, ["demo"], format)
-        return capsys.readouterr().out
-
-    return show
+def shown(format):
+    return broker("status", "--gpus", "--format", format).out
 
 
-def test_each_gpu_has_its_figures_and_a_silent_node_has_none(start_server, shown):
+def test_each_gpu_has_its_figures_and_a_silent_node_has_none(start_server):
     first, second = rented(start_server)
     equip(first, {**BUSY, "temperature.gpu": "[N/A]"})
     second.stop()
@@ -36,7 +28,7 @@ def test_each_gpu_has_its_figures_and_a_silent_node_has_none(start_server, shown
     assert "demo,demo-0,0,T4,,,,,,,nvidia-smi fails: No devices were found." in shown("csv")
 
 
-def test_a_simulated_node_has_a_use_and_no_figures(shown):
+def test_a_simulated_node_has_a_use_and_no_figures():
     broker("up", cluster_file("[{instance_type: g4dn.xlarge, nodes: 3}]"), "--yes")
     broker("sim", "use", "demo-0", "gpus")
     broker("sim", "use", "demo-1", "unreachable")

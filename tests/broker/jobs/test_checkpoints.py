@@ -132,16 +132,14 @@ def test_an_attached_run_replaces_the_node_itself(start_server):
     assert Path("done").read_text() == "yes"
 
 
-@pytest.mark.parametrize("ending", ["failed", "cancelled"])
-def test_a_job_that_was_over_is_not_started_again(start_server, ending):
+@pytest.mark.parametrize("ending", ["failed", "cancelled", "interrupted"])
+def test_up_starts_again_only_a_job_that_was_not_over(start_server, ending):
     servers = rented(start_server, groups=SPOT, regions="[us-east-1]")
     run("--detach", "--", "echo ready; exit 3" if ending == "failed" else "echo ready; sleep 999")
     await_output("ready")
-    until(lambda: ending == "cancelled" or "over" in next(servers[1].home.rglob("state")).read_text())
+    until(lambda: ending != "failed" or "over" in next(servers[1].home.rglob("state")).read_text())
     reclaim(servers, start_server)
     if ending == "cancelled":
         broker("cancel", "demo")
-    broker(*REAP)
-    broker("sim", "advance", "10m")
-    assert "again" not in broker(*REAP).err
-    assert jobs()[0]["restarts"] == 0
+    broker("up", "cluster.yaml", "--yes")
+    assert jobs()[0]["restarts"] == (ending == "interrupted")

@@ -6,8 +6,8 @@ import time
 from dataclasses import replace
 
 from broker.clusters.boot_plans import boot_plan
-from broker.clusters.entrances import STAND_INS
 from broker.clusters.recipe import load_recipe
+from broker.clusters.ssh_hosts import STAND_INS
 from broker.home import state_folder
 from broker.ledger.store import Ledger
 from broker.remote import ssh
