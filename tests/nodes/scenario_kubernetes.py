@@ -55,7 +55,7 @@ def test_two_nodes_form_a_cluster_and_run_a_pod(lab):
         finally:
             tunnel.send_signal(signal.SIGINT)
 
-    jobs_run(lab, inside="grep -q kubepods /proc/self/cgroup")
+    jobs_run(lab, inside='[ -n "$JOB_COMPLETION_INDEX" ]')
     assert (
         lab.shell("rig-0", "kubectl get jobs -o jsonpath={.items[0].spec.completionMode}", user="ubuntu") == "Indexed"
     )
