@@ -46,7 +46,16 @@ class Link:
 
     def client(self) -> list[str]:
         """ssh and its options. The node and the command follow."""
-        return [*ssh.client(self.config), "-oServerAliveInterval=15", "-oLogLevel=ERROR", *self._sharing]
+        program, *options = ssh.client(self.config)
+        # The first value wins. A node that is busy training can take long to greet.
+        return [
+            program,
+            "-oConnectTimeout=30",
+            *options,
+            "-oServerAliveInterval=15",
+            "-oLogLevel=ERROR",
+            *self._sharing,
+        ]
 
     def ask(self, node: str, command: str, *, given: bytes = b"", timeout_s: float | None = 120) -> Reply:
         """Runs a line of shell. What the user's profile prints first is left out. Raises Unreachable."""

@@ -98,6 +98,9 @@ def _both_nodes_are_scraped_and_only_a_tunnel_shows_it(lab):
 
 
 def test_run_goes_through_sbatch(lab):
+    def output():
+        return broker("logs", "rig", "3", expect=None).out
+
     lab.up("[{instance_type: g4dn.xlarge, nodes: 2}]", scheduler="slurm")
     lab.boot("rig-0")
     lab.boot("rig-1")
@@ -114,16 +117,16 @@ def test_run_goes_through_sbatch(lab):
         "trap 'echo saved' USR1; echo ready; while :; do sleep 1; done",
     )
     lab.broker("run", "rig", "--detach", "--", "true")
-    lab.until(lambda: broker("logs", "rig", "3").out.count("ready") == 2, "the third job runs")
+    lab.until(lambda: output().count("ready") == 2, "the third job runs")
     assert "4: Slurm says: " in lab.broker("jobs", "rig").out
     assert lab.broker("cancel", "rig", "4").out == "Job 4 was cancelled.\n"
     assert SshGuests(lab.config).move_timer(lab.run_of("rig-1"), datetime.now(UTC) + timedelta(minutes=50))
-    lab.until(lambda: broker("logs", "rig", "3").out.count("| saved") == 2, "both ranks hear of the new deadline")
+    lab.until(lambda: output().count("| saved") == 2, "both ranks hear of the new deadline")
 
     lab.shell("rig-1", f"nft add element inet broker metadata {{ {ADDRESS} }}")
     notice = ReclaimNotice(f"http://{ADDRESS}/tls.crt")  # the mirror plays the metadata service
     assert watch_for_reclaim(Agents(Link(lab.config), lab.cluster.id), "rig-1", notice) is None
-    lab.until(lambda: broker("logs", "rig", "3").out.count("| saved") == 4, "both ranks hear of the reclaim")
+    lab.until(lambda: output().count("| saved") == 4, "both ranks hear of the reclaim")
     lab.broker("cancel", "rig", "3")
     lab.until(lambda: not lab.shell("rig-0", "squeue --noheader"), "the queue is empty")
 

@@ -18,6 +18,7 @@ def test_two_nodes_form_a_swarm_that_places_by_gpus_and_takes_a_replacement(lab)
     lab.await_quiet("rig-1")
     options = "--detach --no-resolve-image --name train --generic-resource NVIDIA-GPU=4"
     lab.shell("rig-0", f"docker service create {options} busybox sleep 9999", user="ubuntu")
+    lab.until(lambda: lab.shell("rig-1", "docker ps --quiet"), "the task runs")
     lab.await_use("rig-1", "jobs")
     assert (
         lab.shell("rig-1", "docker exec $(docker ps --quiet) env | grep ^DOCKER_RESOURCE_NVIDIA-GPU=").count("GPU-")
@@ -27,7 +28,7 @@ def test_two_nodes_form_a_swarm_that_places_by_gpus_and_takes_a_replacement(lab)
     lab.replace("rig-1")
     lab.await_stage("rig-1", "ready")
     assert lab.shell("rig-0", NODES) == "rig-0 Ready\nrig-1 Ready"
-    lab.await_use("rig-1", "jobs")
+    lab.until(lambda: lab.shell("rig-1", "docker ps --quiet"), "the task runs again")
 
     broker("scale", "rig", "--group", "big", "--nodes", "0", "--yes", "--no-wait")
     lab.guests["rig-1"].pull_the_plug()

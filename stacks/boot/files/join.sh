@@ -15,6 +15,6 @@ fi
 if is_head; then ./head.sh start; fi
 # However long: the head may be waiting for its own replacement, and the deadline ends the wait.
 until answer=$(on_head state); do sleep 15; done
-retry 3 ./join.sh once
+retry 30 ./join.sh once
 retry 90 on_head usable "$NODE_NAME" 2>/dev/null || on_head usable "$NODE_NAME"
 sed -n 1p <<<"$answer" >"$STATE/joined"

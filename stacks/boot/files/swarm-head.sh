@@ -4,7 +4,9 @@
 start() {
   leave
   # Its own pool, 10.0.0.0/8, would overlap the nodes' network. What it prints is the join token.
-  docker swarm init --advertise-addr "$NODE_IP" --listen-addr "$NODE_IP" --default-addr-pool "$POD_CIDR" >/dev/null
+  # A node that is busy training would miss the usual heartbeat, and lose its tasks.
+  docker swarm init --advertise-addr "$NODE_IP" --listen-addr "$NODE_IP" --default-addr-pool "$POD_CIDR" \
+    --dispatcher-heartbeat 30s >/dev/null
 }
 
 forget() { docker node ls --format '{{.Hostname}} {{.ID}}' | sed -n "s/^$1 //p" | xargs -r docker node rm --force; }

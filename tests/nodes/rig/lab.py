@@ -98,7 +98,13 @@ class Lab:
         self.until(has_reached, f"{name} is at {' or '.join(wanted)}", patience_s=1800)
 
     def shell(self, name, script, *, user="root", succeeds=True):
-        command = [*ssh.client(self.config), "-oConnectTimeout=60", name, f"sudo -iu {user} bash -eo pipefail"]
+        command = [
+            "ssh",
+            "-oConnectTimeout=60",
+            *ssh.client(self.config)[1:],
+            name,
+            f"sudo -iu {user} bash -eo pipefail",
+        ]
         done = subprocess.run(
             command, input=f"{{\n{script}\n}} </dev/null", capture_output=True, text=True, timeout=900
         )

@@ -24,6 +24,9 @@ if grep -q " $SHARED_PATH nfs" /proc/mounts; then umount --lazy --force --no-can
 mkdir -p "$SHARED_PATH"
 # While nothing is mounted there, a write must fail, and not land on this node's own disk.
 chattr +i "$SHARED_PATH" || true
-line="$HEAD_IP:$SHARED_PATH $SHARED_PATH nfs4 hard,nosuid,nodev,nofail,_netdev,retry=10000,x-systemd.mount-timeout=0 0 0"
-grep -qF "$HEAD_IP:$SHARED_PATH " /etc/fstab || echo "$line" >>/etc/fstab
+# Not in fstab: every daemon-reload looks at what is named there, and would hang once the head is lost.
+unit=$(systemd-escape --path --suffix=mount "$SHARED_PATH")
+put "/etc/systemd/system/$unit" '[Mount]' "What=$HEAD_IP:$SHARED_PATH" "Where=$SHARED_PATH" Type=nfs4 \
+  Options=hard,nosuid,nodev,nofail,retry=10000 TimeoutSec=0 '[Install]' WantedBy=remote-fs.target
+systemctl enable --no-reload "$unit"
 retry 120 mount -t nfs4 -o hard,nosuid,nodev,retry=0 "$HEAD_IP:$SHARED_PATH" "$SHARED_PATH"
