@@ -16,6 +16,8 @@ from stacks.boot.plan import ACCOUNT, SCHEDULER_NAMES
 
 _RELEASES = ("ubuntu-22.04", "ubuntu-24.04", "debian-12")
 _FIRST_TURING_DEVICE = 0x1E00
+_NETWORK_FILES = re.compile(r"nfs|autofs|cifs|smb|ceph|lustre|gpfs|beegfs|afs|panfs|wekafs|fuse\.(gluster|ssh|ceph)")
+_CONTAINERD_FOLDERS = {"root": ("/var/lib/containerd",), "state": ("/run/containerd", "/var/run/containerd")}
 _SCHEDULER_CHANGES = {
     "kubernetes": "install Kubernetes, turn swap off, and replace containerd's settings",
     "slurm": "install Slurm and munge",
@@ -51,7 +53,11 @@ def changes(spec: ClusterSpec, facts: Facts) -> Iterator[str]:
     yield f"add the account `{ACCOUNT}`, with sudo and Docker, and the service broker-boot"
     yield "add the nodes' names to /etc/hosts and to ssh's settings"
     if not facts.cards:
-        yield f"install NVIDIA's driver {DEFAULT_BRANCH}, hold it and the kernel, turn nouveau off (may need a reboot)"
+        yield f"install NVIDIA's driver {DEFAULT_BRANCH}, and turn nouveau off (may need a reboot)"
+        yield "hold the driver and the kernel, past `down` and through security updates (lift: apt-mark unhold)"
+        yield "pin NVIDIA's packages, past `down` (lift: rm /etc/apt/preferences.d/broker-nvidia)"
+        if facts.one("release") == "ubuntu-22.04":
+            yield "point gcc at gcc-12 if that built the kernel, past `down` (lift: ln -sf gcc-11 /usr/bin/gcc)"
     if missing := [name for key, name in (("dockerd", "Docker"), ("toolkit", "NVIDIA's toolkit")) if key not in found]:
         yield f"install {' and '.join(missing)}"
     if _restarts_docker(spec, facts):
@@ -75,7 +81,9 @@ def _obstacles(survey: Survey, candidate: Candidate, facts: Facts) -> Iterator[s
     else:
         yield from _of_system(facts)
         yield from _of_software(survey.spec, facts)
+        yield from _of_containerd(survey.spec, facts)
         yield from _of_accounts(survey.spec, facts)
+        yield from _of_homes(survey.spec, facts)
         yield from _of_network(survey.spec, candidate, facts)
     if not facts.one("sudo"):
         yield f"does not let {candidate.route.user} use sudo without a password. Install sudo, or allow that."
@@ -120,6 +128,26 @@ def _of_software(spec: ClusterSpec, facts: Facts) -> Iterator[str]:
         "storage": (spec.storage, f"storage {spec.storage}", f"has files in {spec.storage}. Share another folder."),
     }
     yield from (text for key, (wanted, mark, text) in ours.items() if wanted and key in found and mark not in made)
+
+
+def _of_containerd(spec: ClusterSpec, facts: Facts) -> Iterator[str]:
+    for line in facts.all("containerd") if spec.scheduler == "kubernetes" else []:
+        found = re.match(r"""(root|state)\s*=\s*["']([^"']+)""", line)
+        if found and found[2].rstrip("/") not in _CONTAINERD_FOLDERS[found[1]]:
+            yield (
+                f"keeps containerd's `{found[1]}` in {found[2]}, a setting that the set-up of Kubernetes would drop. "
+                "Choose another scheduler."
+            )
+
+
+def _of_homes(spec: ClusterSpec, facts: Facts) -> Iterator[str]:
+    if kinds := list(filter(_NETWORK_FILES.match, facts.all("home_type"))):
+        yield f"has /home on the network ({kinds[-1]}), where the cluster's keys would reach other machines."
+    accounts = {entry[0] for entry in _entries(facts, "account")}  # another's is refused as such
+    for name in (ACCOUNT, *(user.name for user in spec.users)):
+        if name in facts.all("home") and name not in accounts:
+            advice = "Move it" if name == ACCOUNT else "Move it, or choose another name in `users`"
+            yield f"has /home/{name} with no account, and the keys there are not the broker's to change. {advice}."
 
 
 def _of_accounts(spec: ClusterSpec, facts: Facts) -> Iterator[str]:

@@ -44,11 +44,36 @@ network() {
   ip -o -4 route show table all | each route
 }
 
+# What an earlier cluster left, unless it has been replaced since.
+made() {
+  grep '^storage ' /var/lib/broker/made | each made
+  any_exists /opt/env/.made-by-broker && echo made=environment
+  now=$(cat /etc/default/prometheus* /etc/prometheus/prometheus.yml | sha256sum) &&
+    [ "$now" = "$(cat /var/lib/broker/made-monitoring)" ] && echo made=monitoring
+}
+
+homes() {
+  briefly findmnt --noheadings --output FSTYPE --target /home/ | each home_type
+  for name in $ACCOUNTS; do
+    if [ -e "/home/$name" ] || [ -L "/home/$name" ]; then echo "home=$name"; fi
+  done
+}
+
+# The dump includes what the file imports.
+containerd_folders() {
+  file=/etc/containerd/config.toml
+  [ -e $file ] || return 0
+  { briefly containerd config dump || cat $file || briefly sudo -n cat $file; } |
+    sed -n -E '/^[[:space:]]*\[/q; /^[[:space:]]*(root|state)[[:space:]]*=/p' | each containerd
+}
+
 # What a set-up could disturb.
 obstacles() {
   systemctl is-system-running | each systemd
   echo "owner=$(cat /etc/broker/owner)"
-  each made </var/lib/broker/made
+  made
+  homes
+  containerd_folders
   # shellcheck disable=SC2086 # they are words
   getent passwd $ACCOUNTS | each account
   # shellcheck disable=SC2086

@@ -42,6 +42,7 @@ make_accounts() {
   local name id
   while read -r name id; do
     if ! getent passwd "$name" >/dev/null; then
+      [ ! -e "/home/$name" ] || die "It already has /home/$name, which is not the broker's"
       getent group "$name" >/dev/null || groupadd --gid "$id" "$name"
       # With a locked password, an sshd that does not use PAM would refuse keys too.
       useradd --create-home --home-dir "/home/$name" --shell /bin/bash --uid "$id" --gid "$id" --password '*' \
@@ -59,11 +60,6 @@ claim "$@"
 cmp -s {,/}etc/broker/authorized_keys && has_same_peers=yes || has_same_peers=
 copy_files
 make_accounts
-# This outlasts a release, so that a later cluster knows these from the lab's own.
-for part in $EXTRA_STEPS; do
-  [ "$part" != storage ] || part+=" $SHARED_PATH"
-  grep -qsxF "$part" $state/made || echo "$part" >>$state/made
-done
 if [ -z "$has_same_peers" ]; then
   # These name the other nodes' addresses.
   rm -f $state/users.done

@@ -3,7 +3,10 @@
 # shellcheck source=functions.sh
 . /opt/broker/functions.sh
 
-if [ -e "$STATE/own-docker" ] || ! command -v dockerd; then exec ./new-containers.sh; fi
+if [ -e "$STATE/own-docker" ] || ! command -v dockerd; then
+  spare_containers
+  exec ./new-containers.sh
+fi
 systemctl enable --now docker
 command -v nvidia-ctk || touch "$STATE/own-toolkit"
 if [ -e "$STATE/own-toolkit" ]; then
@@ -11,8 +14,7 @@ if [ -e "$STATE/own-toolkit" ]; then
   apt_install nvidia-container-toolkit
 fi
 if [ -e "$STATE/own-toolkit" ] || [[ $SCHEDULER =~ kubernetes|swarm ]]; then
-  running=$(docker ps --format '{{.Names}}')
-  [ -z "$running" ] || die "Docker must restart, which would stop ${running//$'\n'/, }. Stop them, and run up again."
+  spare_containers
   configure_docker '{}'
   nvidia-ctk runtime configure --runtime=docker
   systemctl restart docker

@@ -11,3 +11,16 @@ ask_head() {
 
 # An old server often has a source that no longer answers. If one that is needed does not, the install says so.
 apt_update() { retry 3 apt-get update -q || true; }
+
+spare_containers() {
+  local running
+  command systemctl is-active --quiet docker || return 0
+  running=$(docker ps --format '{{.Names}}') || die "Docker must restart, and does not say what it runs."
+  [ -z "$running" ] || die "Docker must restart, which would stop ${running//$'\n'/, }. Stop them, and run up again."
+}
+
+# A step may run days after the inspection, so each restart is checked when it comes, in rented nodes' scripts too.
+systemctl() {
+  case $* in "restart docker" | "restart containerd") spare_containers ;; esac
+  command systemctl "$@"
+}

@@ -87,11 +87,23 @@ close_accounts() {
   done </etc/broker/accounts
 }
 
+# What a finished step made stays, and a later cluster may use it again. Anything else there is the lab's own.
+mark_what_was_made() {
+  if [ -e $state/environment.done ] && [ -d /opt/env ]; then install -m 644 /dev/null /opt/env/.made-by-broker; fi
+  if [ -e $state/monitoring.done ]; then
+    cat /etc/default/prometheus* /etc/prometheus/prometheus.yml | sha256sum >$state/made-monitoring
+  fi
+  if [ -e $state/storage.done ] && [ "$NODE_IP" = "$HEAD_IP" ]; then
+    grep -qsxF "storage $SHARED_PATH" $state/made || echo "storage $SHARED_PATH" >>$state/made
+  fi
+}
+
 release() {
   cd / || return
   # shellcheck source=/dev/null
   . /etc/broker/node.env
   stop broker-boot
+  (umask 022 && mark_what_was_made)
   # That may have cut an install short.
   [ "$(cat $state/stage)" = ready ] || DEBIAN_FRONTEND=noninteractive dpkg --configure -a --force-confold
   case $SCHEDULER in
@@ -107,7 +119,7 @@ release() {
   rm -f /etc/ssh/ssh_config.d/broker.conf /etc/sudoers.d/broker_setup /etc/systemd/system/broker-boot.service
   systemctl daemon-reload
   [ -z "$failures" ] || return
-  find $state -mindepth 1 -maxdepth 1 ! -name made -exec rm -r {} +
+  find $state -mindepth 1 -maxdepth 1 ! -name 'made*' -exec rm -r {} +
   rm -rf /opt/broker /etc/broker
 }
 
