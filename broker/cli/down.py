@@ -5,13 +5,14 @@ from contextlib import suppress
 
 from broker.cli import output
 from broker.cli.confirm import add_yes, confirm
+from broker.cli.hosts_down import find_work, stop_work
 from broker.clusters.exposure import answering_for
 from broker.clusters.locks import changing
 from broker.clusters.namesakes import named
 from broker.clusters.teardown import tear_down
 from broker.clusters.upkeep import catch_up
 from broker.errors import Failed
-from broker.hosts.adoption import release
+from broker.hosts.adoption import release, release_again, unreleased
 from broker.ledger.records import Cluster
 from broker.ledger.servers import Adoption
 from broker.reports.charges import spent, unpriced
@@ -38,28 +39,52 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _end(workspace: Workspace, name: str, *, is_agreed: bool) -> None:
     with changing(workspace, name):
+        work = find_work(workspace, name)
         # Newest first, since only that one can be billing.
         clusters = [cluster for cluster in reversed(named(workspace, name)) if not cluster.reached("removed")]
         held = workspace.ledger.held(name)
-        if not clusters and not held:
+        earlier = [one for one in workspace.ledger.adoptions() if one.name == name and unreleased(workspace, one)]
+        stops = work.notice if work else ""
+        if not clusters and not held and not earlier:
             output.show(f"{name} is already gone.")
         elif not is_agreed and not all(cluster.reached("ended") for cluster in clusters):
             own = " Your own servers are only released." * bool(held)
-            confirm(f"End {name}, and delete everything on its {'rented ' * bool(held)}disks?{own}")
+            confirm(f"End {name}, and delete everything on its {'rented ' * bool(held)}disks?{own}{stops}")
         elif not is_agreed and held:
-            confirm(f"Release the servers of {name}? They stay on, and keep their data.")
+            confirm(f"Release the servers of {name}? They stay on, and keep their data.{stops}")
+        if work:
+            stop_work(workspace, work)
         if clusters:
             _end_rented(workspace, name, clusters)
+        for adoption in earlier:
+            release_again(workspace, adoption)
         if held:
             _release(workspace, held)
+        _fail_if_unreleased(workspace, [*earlier, *([held] if held else [])])
+        if earlier and not held:
+            output.show(f"The remaining servers of {name} are released.")
+
+
+def _fail_if_unreleased(workspace: Workspace, adoptions: list[Adoption]) -> None:
+    problems = [
+        f"Not released: {', '.join(f'{server.name} ({server.address})' for server in left)}. The cluster's keys, sudo "
+        f"and services may remain there. Run `{workspace.command(f'down {adoption.name}')}` to try again. If a server "
+        f"is gone for good, delete {workspace.cluster_folder(adoption.id)} to give up."
+        for adoption in adoptions
+        if (left := unreleased(workspace, adoption))
+    ]
+    if problems:
+        raise Failed("\n".join(problems))
 
 
 def _release(workspace: Workspace, adoption: Adoption) -> None:
     adoption = release(workspace, adoption)
     lines = [f"The servers of {adoption.name} are released. They stay on, and nothing on them was wiped."]
-    if adoption.first.installs:
+    if unreleased(workspace, adoption):
+        lines = [f"{adoption.name} has ended. Its servers stay on, and nothing on them was wiped."]
+    elif adoption.first.installs:
         lines.append(
-            "Where they answered, the cluster's services are stopped and its keys withdrawn. The driver, Docker and "
+            "The cluster's services are stopped and its keys withdrawn. The driver, Docker and "
             f"other packages stay installed. So do the accounts, with their homes, such as /home/{ACCOUNT}."
         )
     if cost := own_spent(adoption, workspace.clock.now(), currency_of(adoption) or "USD"):

@@ -5,6 +5,7 @@ import hashlib
 
 from broker.cli import output
 from broker.cli.tunnel import add_name_and_port, add_node, find_node, hold_open
+from broker.clusters.entrances import Entrance
 from broker.errors import Failed
 from broker.remote import jupyter_server
 from broker.remote.calls import call
@@ -19,10 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--stop", action="store_true", help="end the node's JupyterLab, and its kernels")
 
 
+def server_key(entrance: Entrance, node: str) -> str:
+    return hashlib.sha256(f"{entrance.cluster_id} {node}".encode()).hexdigest()[:16]
+
+
 def run(arguments: argparse.Namespace) -> None:
     entrance, chosen = find_node(arguments)
     station, flag = entrance.node(chosen), " --simulate" * arguments.simulate
-    node, key = station.name, hashlib.sha256(f"{entrance.cluster_id} {station.name}".encode()).hexdigest()[:16]
+    node, key = station.name, server_key(entrance, station.name)
     if arguments.stop:
         was_running = call(entrance.link, node, jupyter_server.stop, key)
         output.say(f"JupyterLab on {node} {'has ended' if was_running else 'was not running'}.")
@@ -31,8 +36,9 @@ def run(arguments: argparse.Namespace) -> None:
     if not (server := call(entrance.link, node, jupyter_server.start, key)):
         raise Failed(
             f"{node} has no JupyterLab. Install it with\n"
-            f"  broker exec {node}{flag} -- python3 -m pip install jupyterlab\n"
-            "or, for a new cluster, put `setup: {pip: [jupyterlab]}` in its file."
+            f"  broker exec {node}{flag} -- env PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install jupyterlab\n"
+            "which needs pip (the package python3-pip). Without root or a virtual environment, it goes to ~/.local.\n"
+            "For a new cluster, put `setup: {pip: [jupyterlab]}` in its file."
         )
     output.say(
         f"JupyterLab {'has started' if server['is_new'] else 'is already running'} on {node}. It outlives the tunnel: "

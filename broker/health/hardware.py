@@ -63,6 +63,8 @@ def _is_as_ordered(card: Card, station: Station, known: Mapping[str, Gpu]) -> bo
         return None
     if ordered.vendor is None:  # a cloud's mask, of which only the memory is known
         return None if has_memory_of(card, ordered) else False
+    if not models_named(card.name, known.values()):  # the catalog does not know every name that a card goes by
+        return None if has_memory_of(card, ordered) else False
     return identify(card, known.values()) == ordered
 
 

@@ -87,10 +87,12 @@ class Probe:
     def _try_the_gpus(self, facts: Facts) -> Facts:
         """A kernel takes memory that a running job may need, so only free GPUs get one."""
         free: Sequence[Card | None] = [card for card in facts.cards if card.is_free] or [None]
-        commands = {_key(way, card): _work(way, card) for way in ("with_driver", "with_torch") for card in free}
+        commands, later = ({_key(way, c): _work(way, c) for c in free} for way in ("with_driver", "with_torch"))
         if facts.outputs["image"].status == 0 and facts.outputs["image"].out.strip():
             commands["container"] = {"shell": _IN_A_CONTAINER}
-        outputs = self._gather(commands, slowness=_KERNEL_PATIENCE).outputs
+        # In turn, since a card in exclusive mode admits one program at a time.
+        first, second = (self._gather(batch, slowness=_KERNEL_PATIENCE).outputs for batch in (commands, later))
+        outputs = {**first, **second}
 
         def trials(way: str) -> Trials:
             return {card.index if card else None: trial_of(outputs[_key(way, card)]) for card in free}

@@ -97,9 +97,10 @@ def _fabric(facts: Facts) -> Finding:
     reports = {(card.text("fabric.state"), card.text("fabric.status")) for card in facts.cards} - {(None, None)}
     if reports == {("Completed", "Success")}:  # in a virtual machine, the manager may run on the host
         return Finding("fabric", "ok", "The GPUs have joined their NVSwitch fabric.")
-    if switches.status != 0:
+    is_awaited = any(progress == "In Progress" for progress, _ in reports)  # not every switch shows on the PCI bus
+    if switches.status != 0 and not is_awaited:
         return Finding("fabric", "unknown", f"Whether there is an NVSwitch could not be read: {switches.complaint}.")
-    if not switches.out.strip():
+    if not switches.out.strip() and not is_awaited:
         return Finding("fabric", "n/a", "No NVSwitch, so no fabric manager is needed.")
     if manager.is_missing:
         return Finding("fabric", "failed", "There is an NVSwitch, and no fabric manager.", START_THE_MANAGER)

@@ -33,7 +33,7 @@ def held_by(facts: Facts) -> set[str]:
 
 
 def choose_address(label: str, facts: Facts, everyone: Sequence[Facts], before: str | None) -> str:
-    """The one that it had `before`, if it still can be; or else a private one, on a network that the others are on."""
+    """The one that it had `before`, if it still can be; or else one on the others' network, and then a private one."""
     others = [real_interfaces(other) for other in everyone if other.machine != facts.machine]
     arrival = facts.arrival and facts.arrival[0]
     outward = {found[1] for line in facts.all("route") if (found := re.match(r"default .*?\bdev (\S+)", line))}
@@ -43,7 +43,7 @@ def choose_address(label: str, facts: Facts, everyone: Sequence[Facts], before: 
         is_unique = all(ip != theirs.address.ip for cards in others for theirs in cards)
         neighbours = sum(any(theirs.address.ip in card.address.network for theirs in cards) for cards in others)
         usual = (str(ip) == arrival, card.name in outward)
-        return is_unique, str(ip) == before, ip.version == 4, is_private(str(ip)), neighbours, *usual
+        return is_unique, str(ip) == before, ip.version == 4, neighbours, is_private(str(ip)), *usual
 
     if cards := real_interfaces(facts):
         return str(max(cards, key=merit).address.ip)

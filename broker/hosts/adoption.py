@@ -9,12 +9,14 @@ from broker.hosts.papers import ADMIN_CONFIG, WORK_CONFIG, Papers, load_papers, 
 from broker.hosts.routes import KNOWN_HOSTS, write_config
 from broker.hosts.survey import Survey
 from broker.hosts.visits import write_keys
-from broker.ledger.servers import Adoption, ServersAdopted, ServersChanged, ServersMilestone
+from broker.ledger.servers import Adoption, OwnServer, ServersAdopted, ServersChanged, ServersMilestone
 from broker.workspace import Workspace
 from pricing.rates import Rates
 from providers.cluster_ids import new_cluster_id
 from stacks.boot.keys import new_cluster_keys
 from stacks.boot.plan import ACCOUNT
+
+_UNRELEASED = "unreleased"  # a folder with an empty file for each server
 
 
 def papers_for(workspace: Workspace, survey: Survey) -> Papers:
@@ -57,8 +59,40 @@ def adopt(workspace: Workspace, survey: Survey, papers: Papers, rates: Rates, re
 
 
 def release(workspace: Workspace, adoption: Adoption) -> Adoption:
-    withdraw(workspace, adoption, adoption.servers)
+    """Their use ends even if some cannot be released. `unreleased` then lists those."""
+    left = withdraw(workspace, adoption, adoption.servers)
+    if left:
+        (notes := workspace.cluster_folder(adoption.id) / _UNRELEASED).mkdir(parents=True, exist_ok=True)
+        for server in left:
+            (notes / server.name).touch()
     workspace.ledger.append(ServersMilestone(cluster_id=adoption.id, at=workspace.clock.now(), kind="servers-released"))
     ssh_hosts.withdraw(workspace, adoption.name)
-    shutil.rmtree(workspace.cluster_folder(adoption.id), ignore_errors=True)
+    _forget(workspace, adoption, besides=left)
     return workspace.ledger.adoption(adoption.id)
+
+
+def unreleased(workspace: Workspace, adoption: Adoption) -> list[OwnServer]:
+    notes = workspace.cluster_folder(adoption.id) / _UNRELEASED
+    return [server for server in adoption.servers if (notes / server.name).exists()]
+
+
+def release_again(workspace: Workspace, adoption: Adoption) -> None:
+    """Safe if a server has joined another cluster since: the script acts only for its owner."""
+    if adoption.released_at:
+        _forget(workspace, adoption, besides=withdraw(workspace, adoption, unreleased(workspace, adoption)))
+
+
+def _forget(workspace: Workspace, adoption: Adoption, besides: list[OwnServer]) -> None:
+    """The cluster's keys go in any case. Another try needs only the user's own login."""
+    folder = workspace.cluster_folder(adoption.id)
+    if not besides:
+        shutil.rmtree(folder, ignore_errors=True)
+        return
+    kept = {ADMIN_CONFIG, KNOWN_HOSTS, _UNRELEASED, *(server.name for server in besides)}
+    for path in [*folder.iterdir(), *(folder / _UNRELEASED).iterdir()]:
+        if path.name in kept:
+            continue
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink()

@@ -54,8 +54,8 @@ made() {
 
 homes() {
   briefly findmnt --noheadings --output FSTYPE --target /home/ | each home_type
-  for name in $ACCOUNTS; do
-    if [ -e "/home/$name" ] || [ -L "/home/$name" ]; then echo "home=$name"; fi
+  for login in $ACCOUNTS; do
+    if [ -e "/home/$login" ] || [ -L "/home/$login" ]; then echo "home=$login"; fi
   done
 }
 

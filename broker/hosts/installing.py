@@ -87,19 +87,22 @@ def set_up(
     workspace.ledger.append(ServersMilestone(cluster_id=adoption.id, at=workspace.clock.now(), kind="servers-ready"))
 
 
-def withdraw(workspace: Workspace, adoption: Adoption, servers: Sequence[OwnServer]) -> None:
-    """A server on which that fails is named in a warning, and keeps nothing else from going on."""
+def withdraw(workspace: Workspace, adoption: Adoption, servers: Sequence[OwnServer]) -> list[OwnServer]:
+    """Returns those on which it failed. Each is named in a warning, and keeps nothing else from going on."""
+    left: list[OwnServer] = []
     if not adoption.first.installs:
-        return
+        return left
     folder, (command, script) = workspace.cluster_folder(adoption.id), release_command(adoption.id)
     for batch in (servers[1:], servers[:1]):  # the others may need the first in order to leave
         problems = on_each(lambda server: _carry_out(folder, server.name, command, script, "released"), batch)
         for server, problem in zip(batch, problems, strict=True):
             if problem:
+                left.append(server)
                 workspace.warn(
                     f"{problem} The cluster's services and keys may still be on {server.address}. "
                     f"Run `sudo {RELEASE}` there."
                 )
+    return left
 
 
 def _carry_out(folder: Path, node: str, command: str, given: bytes, confirmation: str) -> str | None:

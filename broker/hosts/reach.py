@@ -1,5 +1,6 @@
 """Whether own servers and a cloud's subnet reach each other: what their routes tell beforehand, and then a trial."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from ipaddress import IPv4Network, ip_address
@@ -48,6 +49,8 @@ def _faults(plan: Plan, subnet: IPv4Network, candidate: Candidate, facts: Facts)
         yield f"is on {clashes[0]}, which overlaps the subnet's {subnet}. Choose a subnet with another range."
     elif facts.interfaces and not _route_to(subnet, facts)[1]:
         yield f"has no route to the subnet's {subnet}. Add one, through your VPN or direct link."
+    elif (sources := sources_towards(subnet, facts)) and str(address) not in sources:
+        yield f"sends to the subnet's {subnet} from {sources[0]}, not {address}. Give it `private_ip: {sources[0]}`."
     has_usual_image = any(not group.image for group in spec.groups)
     if spec.scheduler == "slurm" and has_usual_image and facts.one("release") != "ubuntu-24.04":
         yield f"runs {facts.one('system')}, whose Slurm differs from Ubuntu 24.04's. Give each group an `image` of it."
@@ -55,13 +58,28 @@ def _faults(plan: Plan, subnet: IPv4Network, candidate: Candidate, facts: Facts)
 
 def _route_to(subnet: IPv4Network, facts: Facts) -> tuple[int, bool]:
     """The prefix length of the closest route that covers the whole subnet, and whether it leads anywhere."""
-    found = [(-1, False)]
+    routes = _routes_to(subnet, facts)
+    return max(((length, words[0] not in _DEAD_ENDS) for length, words in routes), default=(-1, False))
+
+
+def sources_towards(subnet: IPv4Network, facts: Facts) -> list[str]:
+    """The addresses that the closest routes may send from, of which rented nodes admit only the chosen one."""
+    closest, sources = _route_to(subnet, facts)[0], []
+    for words in (words for length, words in _routes_to(subnet, facts) if length == closest):
+        after = dict(itertools.pairwise(words))
+        held = [str(c.address.ip) for c in facts.interfaces if c.name == after.get("dev") and c.address.version == 4]
+        sources += [after["src"]] if "src" in after else held
+    return sources
+
+
+def _routes_to(subnet: IPv4Network, facts: Facts) -> list[tuple[int, list[str]]]:
+    found = []
     for words in map(str.split, facts.all("route")):
         with suppress(ValueError, IndexError):  # such as the routes to the server's own addresses
             target = words[words[0] in (*_DEAD_ENDS, "unicast")]
             if subnet.subnet_of(block := IPv4Network("0.0.0.0/0" if target == "default" else target)):
-                found.append((block.prefixlen, words[0] not in _DEAD_ENDS))
-    return max(found)
+                found.append((block.prefixlen, words))
+    return found
 
 
 def await_reach(config: Path, head: str, doors: Mapping[str, Door], clock: Clock, check: Callable[[], None]) -> None:

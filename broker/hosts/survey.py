@@ -1,12 +1,13 @@
 """Looks at the servers that a cluster file names. Nothing is written, there or here."""
 
 import itertools
+import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from broker.errors import Failed, Misuse
+from broker.errors import Failed, Misuse, Refused
 from broker.hosts import addresses
 from broker.hosts.facts import Facts, inspect
 from broker.hosts.routes import KNOWN_HOSTS, Hop, route_to, write_config
@@ -97,9 +98,23 @@ def survey(workspace: Workspace, catalog: Catalog, spec: ClusterSpec) -> Survey:
         found = _found(catalog, spec, name, host, seen, before) if name in seen else recorded[route.endpoint].__dict__
         stated = {"name": name, "address": host.target.address, "endpoint": route.endpoint, "hourly": host.hourly}
         candidates.append(Candidate(OwnServer.model_validate({**found, **stated}), route, seen.get(name)))
+    refuse_borrowed_names(spec, candidates)
     warnings = [f"{silence} It stays in the cluster." for silence in silences.values()]
     new = {endpoint: key for endpoint, key in shown.items() if endpoint not in accepted}
     return Survey(spec, earlier, candidates, accepted | new, new, [*warnings, *_cautions(spec, candidates)])
+
+
+def refuse_borrowed_names(spec: ClusterSpec, candidates: list[Candidate]) -> None:
+    """Nodes' names go into /etc/hosts and ssh's settings, where they would hide the machine that really has one."""
+    for one in candidates:
+        others = {other.server.name for other in candidates if other is not one}
+        real = (one.server.address, one.route.hostname, one.facts.one("hostname") if one.facts else "")
+        for name in (whole.lower().partition(".")[0] for whole in real):
+            if name in others or (spec.groups and re.fullmatch(rf"{re.escape(spec.name)}-[0-9]+", name)):
+                raise Refused(
+                    f"{name} is the name of your server {one.server.address}, and would be that of another node. "
+                    "Give the cluster another `name`. Nothing was changed."
+                )
 
 
 def _named_routes(spec: ClusterSpec, recorded: Mapping[str, OwnServer]) -> dict[str, Hop]:

@@ -20,6 +20,7 @@ _EXPLANATIONS = {
     "slurm": "sinfo --list-reasons",
     "swarm": "docker node ls",
 }
+_TIMEOUT_S = 30
 _SETTLE_TIMEOUT_S = 300  # it may have many nodes to take out of the scheduler
 
 
@@ -43,7 +44,7 @@ class SshProbe:
 
     def stage(self, node: str) -> str | None:
         # The mark tells the answer from whatever a shell profile prints.
-        output = ssh.run(self.config, node, f'echo "stage: $(cat {STAGE_FILE})"')
+        output = self._run(node, f'echo "stage: $(cat {STAGE_FILE})"')
         return None if output is None else ssh.last_line(output).partition("stage:")[2].strip()
 
     def log_tail(self, node: str) -> str:
@@ -54,7 +55,7 @@ class SshProbe:
             questions.append((node, "tail -v -n 8 /var/lib/dkms/nvidia*/*/build/make.log"))
         if step == "join" and (explain := _EXPLANATIONS.get(self.plan.scheduler)):
             questions.append((self.plan.head.name, f"sudo -n {explain} | tail -n 8"))
-        return ssh.printable("".join(ssh.run(self.config, asked, question) or "" for asked, question in questions))
+        return ssh.printable("".join(self._run(asked, question) or "" for asked, question in questions))
 
     def brief(self, node: str) -> bool:
         if node == self.plan.head.name and self.plan.extra_steps:
@@ -66,11 +67,15 @@ class SshProbe:
 
     def objection(self, nodes: Sequence[str]) -> str | None:
         head, command = self.plan.head.name, f"sudo -n {HEAD} settle {shlex.join(nodes)} 2>&1"
-        answer = ssh.last_line(ssh.run(self.config, head, command, timeout_s=_SETTLE_TIMEOUT_S))
+        answer = ssh.last_line(self._run(head, command, timeout_s=_SETTLE_TIMEOUT_S))
         return None if answer == "whole" else ssh.printable(answer) or f"{head} does not answer"
 
     def _ask(self, node: str, command: str, given: bytes) -> str:
-        return ssh.last_line(ssh.run(self.config, node, f"sudo -n {command}", given=given))
+        return ssh.last_line(self._run(node, f"sudo -n {command}", given=given))
+
+    def _run(self, node: str, command: str, *, given: bytes = b"", timeout_s: float = _TIMEOUT_S) -> str | None:
+        """On an own server the login's shell may be tcsh or fish."""
+        return ssh.run(self.config, node, f"sh -c {shlex.quote(command)}", given=given, timeout_s=timeout_s)
 
 
 class SimulatedProbe:

@@ -83,6 +83,23 @@ def test_a_card_is_known_by_its_name_and_memory(known, name, mib, model):
     assert identify(Card(0, {"name": name, "memory.total": str(mib)}, 0), known.values()) == known.get(model)
 
 
+@pytest.mark.parametrize(
+    ("card", "check", "result"),
+    [
+        ({"name": "Tesla V100S-PCIE-32GB", "memory.total": "32768"}, "gpus", "unknown"),
+        ({"name": "Tesla V100S-PCIE-32GB", "memory.total": "16384"}, "gpus", "failed"),
+        ({"fabric.state": "In Progress"}, "fabric", "failed"),
+    ],
+)
+def test_an_unfamiliar_name_is_no_fault_and_a_waiting_fabric_is(known, card, check, result):
+    row = ", ".join({"index": "0", **card}.get(field, "[N/A]") for field in HEALTH_FIELDS)
+    nothing = Output(status=0, out="", err="")
+    sample = Sample(fields=HEALTH_FIELDS, gpus=Output(status=0, out=row, err=""), programs=nothing)
+    facts = Facts(sample, real("busy").outputs, None)
+    findings = judge(Station("n", "", "", "", "V100-32GB", 1, "spot"), facts, known)
+    assert [finding.result for finding in findings if finding.check == check] == [result]
+
+
 CELLS = st.sampled_from(["0", "100", "9" * 400, "[N/A]", "[Unknown Error]", "Yes", "0xff", "nan", "", "\x1b[2J"])
 ROWS = st.lists(CELLS, min_size=len(HEALTH_FIELDS) - 1, max_size=len(HEALTH_FIELDS) - 1)
 

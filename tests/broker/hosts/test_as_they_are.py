@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -62,6 +63,21 @@ def test_servers_are_inspected_adopted_and_released_with_no_cloud_and_no_root(st
     assert "already gone" in broker("down", "lab", "--yes").out
     assert (broker_json("status")["clusters"], only_cluster("lab")["state"]) == ([], "ended")
     assert (sorted(first.home.iterdir()), set(asked_of_sudo(first))) == (before, {"-n true"})
+
+
+def test_down_stops_an_open_job(start_server):
+    broker("up", hosts_file(server := start_server()), "--yes")
+    noted = server.home / "pid"
+    broker("run", "lab", "--detach", "--", "sh", "-c", f"echo $$ >{noted}.new; mv {noted}.new {noted}; exec sleep 300")
+    for _ in range(600):
+        if noted.exists():
+            break
+        time.sleep(0.1)
+    os.kill(pid := int(noted.read_text()), 0)
+    said = broker("down", "lab", "--yes").err
+    assert ("Stopping job 1" in said, "Warning" in said) == (True, False)
+    with pytest.raises(ProcessLookupError):
+        os.kill(pid, 0)
 
 
 def test_a_new_host_key_is_shown_and_asked_about_at_a_terminal(start_server):

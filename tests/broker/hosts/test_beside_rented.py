@@ -55,6 +55,7 @@ def test_networks_that_cannot_reach_each_other_are_named_before_anything_is_rent
     for address, routes, words in (
         ("192.168.7.5/24", ["192.168.7.0/24 dev ens6"], "has no route to the subnet's 10.8.0.0/20"),
         ("192.168.7.5/24", ["default via 192.168.7.1 dev ens6", "blackhole 10.0.0.0/8"], "has no route"),
+        ("192.168.7.5/24", ["10.8.0.0/16 dev wg0 src 10.99.0.2"], "`private_ip: 10.99.0.2`"),
         ("10.8.3.5/16", THROUGH_THE_VPN, "is on 10.8.0.0/16, which overlaps"),
     ):
         assert words in broker("plan", mixed(as_machine(server, "a", routes, ens6=address)), expect=3).err

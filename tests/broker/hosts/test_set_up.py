@@ -32,7 +32,7 @@ def slurm_file(*servers, **keys):
     return hosts_file(*servers, **{"provision": None, "scheduler": "slurm", **keys})
 
 
-def test_servers_are_set_up_follow_the_file_and_are_released_even_if_one_is_silent(servers):
+def test_servers_are_set_up_follow_the_file_and_a_silent_one_is_released_later(servers):
     first, second = servers
     first.install("hostname", "echo gpu1.lab.example")
     planned = broker("plan", slurm_file(first, storage="true")).out
@@ -59,9 +59,14 @@ def test_servers_are_set_up_follow_the_file_and_are_released_even_if_one_is_sile
     assert "stays first" in broker("up", slurm_file(second, storage="true"), "--yes", expect=3).err
     assert "belongs to the cluster lab" in broker("plan", slurm_file(second, name="other"), expect=3).err
     second.stop()
-    assert "Run `sudo /opt/broker/release.sh` there" in broker("down", "lab", "--yes").err
+    assert "Run `sudo /opt/broker/release.sh` there" in broker("down", "lab", "--yes", expect=1).err
     assert [(server.folder / "owner").exists() for server in servers] == [False, True]
     assert broker_json("status")["clusters"] == []
+    assert "Not released: lab-1 " in broker("down", "lab", "--yes", expect=1).err
+    first.stop(), second.start()
+    assert "are released" in broker("down", "lab", "--yes").out
+    assert not (second.folder / "owner").exists()
+    assert "already gone" in broker("down", "lab", "--yes").out
 
 
 def test_whatever_a_set_up_would_disturb_is_named_before_anything_changes(servers):
@@ -70,11 +75,12 @@ def test_whatever_a_set_up_would_disturb_is_named_before_anything_changes(server
     (first.folder / "docker").write_text("active 3\n")
     (second.folder / "passwd").write_text("alice:x:2001:2001:Alice:/home/alice:/bin/sh\nbob:x:2002:2002::/b:/bin/sh\n")
     second.install("nvidia-smi", "echo Driver/library version mismatch; exit 18")
+    second.install("findmnt", "echo nfs4")
     users = json.dumps([{"name": name, "keys": KEYS.host.public} for name in ("alice", "carol")])
     file = hosts_file(first, second, provision=None, users=users, network="{pod_cidr: 10.0.0.0/12}")
     refusal = broker("up", file, "--yes", expect=3).err
     expected = ["has Kubernetes", "has Slurm", "has Docker Swarm", "runs containers (3)", "version mismatch"]
-    expected += ["already has a user alice", "the id 2002 to bob", "Set `network.pod_cidr`"]
+    expected += ["already has a user alice", "the id 2002 to bob", "Set `network.pod_cidr`", "network (nfs4)"]
     assert [words for words in expected if words not in refusal] == []
     assert set(asked_of_sudo(first) + asked_of_sudo(second)) == READING
     assert broker_json("status", "--all")["clusters"] == []
