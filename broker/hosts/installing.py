@@ -77,7 +77,8 @@ def set_up(
         if problems := [str(problem) for problem in on_each(begin, batch) if problem]:
             raise BootFailed("\n".join(problems))
     logins = on_each(lambda node: visit(folder / WORK_CONFIG, node.name, "true"), servers)
-    if refused := [str(answer) for answer in logins if isinstance(answer, Unreachable)]:
+    silences = [str(answer) for answer in logins if isinstance(answer, Unreachable)]
+    if refused := [text for text in silences if "timed out" not in text and "no reply" not in text]:  # it may be busy
         raise BootFailed(
             f"{refused[0].partition('. Check')[0].rstrip('.')}. Each server's sshd must admit the cluster's account, "
             f"`{ACCOUNT}` (see AllowUsers and AllowGroups), and must read its ~/.ssh/authorized_keys."

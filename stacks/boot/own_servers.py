@@ -15,6 +15,8 @@ RELEASE = "/opt/broker/release.sh"
 _SHARED = ("boot", "scheduler", "health", "install", "join")
 _REPLACED = ("system", "members", "containers", "ask-for-restart", "release")
 _APT_SETTINGS = 'Acquire::Retries "3";\nDPkg::Lock::Timeout "600";\nAPT::Get::Remove "false";\n'
+# Some servers write /etc/hosts afresh at every boot.
+_RESTORE_NAMES = "[Service]\nExecStartPre=-/bin/sh -c '/opt/broker/members.sh </etc/broker/members'\n"
 _KNOWN_HOSTS, _RENTED = "/etc/broker/known_hosts", "broker-rented"
 
 
@@ -63,7 +65,7 @@ def _settings(plan: BootPlan, node: Member) -> Iterator[tuple[str, str]]:
     yield "/etc/broker/accounts", "".join(f"{name} {uid}\n" for name, uid in accounts)
     yield "/etc/broker/authorized_keys", f"{plan.keys.login.public}\n{peer_key_line(plan, plan.keys.peer)}\n"
     yield "/etc/broker/apt.conf", _APT_SETTINGS
-    yield "/etc/systemd/system/broker-boot.service", shipped("broker-boot.service")
+    yield "/etc/systemd/system/broker-boot.service", shipped("broker-boot.service") + _RESTORE_NAMES
     yield from _ssh_between_nodes(plan)
 
 

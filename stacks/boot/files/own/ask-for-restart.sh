@@ -4,9 +4,6 @@
 . /opt/broker/functions.sh
 rm -f "$STATE"/*.rebooted
 step=$(cat "$STATE/stage")
-# apt-get fails with the same status by which the driver's step asks for this.
-if [ "$step" = driver ]; then
-  echo "This server needs a reboot to load the driver. Reboot it when that suits you, and then run up again."
-fi
+echo "This server needs a reboot to load the driver. Reboot it when that suits you, and then run up again."
 put "$STATE/stage" "failed $step"
 exit 1

@@ -59,7 +59,9 @@ stop_sharing() {
     [ -n "$(exportfs)" ] || stop nfs-server
   fi
   if grep -qE "^\S+ $SHARED_PATH \S+ \S*nosuid" /proc/mounts; then must umount --lazy --no-canonicalize "$SHARED_PATH"; fi
-  sed -i -E "\#^($HEAD_IP:)?$SHARED_PATH $SHARED_PATH (none bind|nfs4 hard),nosuid,nodev#d" /etc/fstab
+  sed -i -E "\#^$SHARED_PATH $SHARED_PATH none bind,nosuid,nodev#d" /etc/fstab
+  [ "$NODE_IP" = "$HEAD_IP" ] ||
+    rm -f /etc/systemd/system/{,remote-fs.target.wants/}"$(systemd-escape --path --suffix=mount "$SHARED_PATH")"
   chattr -i "$SHARED_PATH"
 }
 
