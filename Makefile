@@ -45,10 +45,12 @@ setup: .venv/installed
 	@$(BIN)/python -m compileall -q $(SOURCE)
 	@$(BIN)/python -c 'from stacks.pulumi_cli import find_or_install; find_or_install(print)'
 
+# pip would compile on one core only.
 .venv/installed: pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
 	@echo "Installing into .venv; this takes a minute or two ..."
 	@$(PYTHON) -m venv .venv
-	@$(BIN)/pip install --quiet --quiet --disable-pip-version-check --requirement requirements.lock
+	@$(BIN)/pip install --quiet --quiet --disable-pip-version-check --no-compile --requirement requirements.lock
+	@$(BIN)/python -m compileall -qq -j0 .venv/lib || true
 	@$(BIN)/pip install --quiet --quiet --disable-pip-version-check --no-deps --editable .
 	@touch $@

@@ -3,7 +3,7 @@
 from tests.support.cli import broker, cluster_file, only_cluster, simulated
 
 
-def test_a_node_that_never_runs_its_script_is_not_ready_and_is_torn_down(simulate):
+def test_a_node_that_never_runs_its_script_is_not_ready_and_is_torn_down(without_pulumi):
     broker("sim", "fault", "never-boots")
     error = broker("up", cluster_file(), "--yes", expect=1).err
     assert "demo-0 never began its set-up" in error
@@ -11,7 +11,7 @@ def test_a_node_that_never_runs_its_script_is_not_ready_and_is_torn_down(simulat
     assert simulated() == []
 
 
-def test_a_failed_cluster_is_kept_if_asked_and_a_later_up_finishes_it(simulate):
+def test_a_failed_cluster_is_kept_if_asked_and_a_later_up_finishes_it(without_pulumi):
     file = cluster_file(scheduler="slurm", monitoring="true", storage="true", network="{cluster_cidr: 10.8.16.0/20}")
     broker("sim", "fault", "boot-fails", "--times", "1")
     error = broker("up", file, "--yes", "--keep-on-failure", expect=4).err

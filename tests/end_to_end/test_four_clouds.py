@@ -1,4 +1,4 @@
-"""The same life on every simulated cloud, and failover between them, through the real Pulumi engine."""
+"""The same life on every simulated cloud, through the real Pulumi engine, and failover between them."""
 
 import os
 import pty
@@ -80,7 +80,7 @@ def test_a_machine_ends_on_time_though_its_launch_was_killed_as_it_appeared(clou
         assert [item for item in simulated() if item["billing"]] == []
 
 
-def test_yes_does_not_cover_a_longer_life_than_was_agreed():
+def test_yes_does_not_cover_a_longer_life_than_was_agreed(without_pulumi):
     broker("sim", "fault", "quota", "--cloud", "aws", "--on", "instance")
     keys = {"regions": "[us-east-1, la-south-2]", "limits": "{ttl: 10m, max_hourly: 0.6 USD}"}
     error = broker("up", cluster_file(clouds="[aws, huawei]", **keys), "--yes", expect=3).err
@@ -99,7 +99,7 @@ def test_with_aws_sold_out_a_cluster_lands_on_tencent_and_says_why():
     assert [row["key"] for row in broker_json("report", "--by", "cloud")["rows"]] == ["tencent"]
 
 
-def test_a_zone_without_stock_leads_to_the_next():
+def test_a_zone_without_stock_leads_to_the_next(without_pulumi):
     broker("sim", "fault", "no-capacity", "--times", "1")
     broker("up", cluster_file(clouds="tencent"), "--yes", "--no-wait")
     failed, running = broker_json("status", "--all")["clusters"]
@@ -108,7 +108,7 @@ def test_a_zone_without_stock_leads_to_the_next():
     assert failed["zone"] != running["zone"]
 
 
-def test_a_quota_error_skips_the_regions_other_zones_and_yes_does_not_cover_a_dearer_cloud():
+def test_a_quota_error_skips_the_regions_other_zones_and_yes_does_not_cover_a_dearer_cloud(without_pulumi):
     broker("sim", "fault", "quota", "--cloud", "aws", "--on", "instance")
     up = broker("up", cluster_file(clouds="[aws, tencent]", regions="[us-east-1, na-ashburn]"), "--yes", expect=3)
     assert up.err.count("Launching") == 1
@@ -142,7 +142,7 @@ def test_a_machine_whose_timer_was_dropped_is_ended_and_recorded():
     assert (node["state"], bool(node["id"])) == ("ended", True)
 
 
-def test_a_cluster_in_the_users_own_network_takes_free_addresses_and_leaves_the_network(bert):
+def test_a_cluster_in_the_users_own_network_takes_free_addresses_and_leaves_the_network(bert, without_pulumi):
     before = simulated()
     ids = {item["kind"]: item["id"] for item in before}
     file = cluster_file(regions="us-east-1", network=f"{{vpc: {ids['vpc']}, subnet: {ids['subnet']}}}")
