@@ -1,6 +1,5 @@
 """Finds the way in to a running cluster's nodes. It takes no lock, so that a long command holds up no other."""
 
-import os
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
@@ -16,6 +15,7 @@ from broker.hosts.papers import WORK_CONFIG, load_papers
 from broker.ledger.records import Order
 from broker.ledger.servers import OWN, Adoption
 from broker.remote.link import Link
+from broker.remote.ssh import write_whole
 from broker.spec.cluster import ClusterSpec
 from broker.workspace import Workspace
 from pricing.names import suggest
@@ -89,10 +89,10 @@ def _joined(rented: Entrance, own: Entrance, *, as_account: bool) -> Entrance:
     if rented.config is None or own.config is None:
         return whole
     account = f"Host {' '.join(node.name for node in rented.nodes)}\n  User {ACCOUNT}\n" * as_account
-    config, draft = rented.folder / "joined_ssh_config", rented.folder / f"joined_ssh_config.{os.getpid()}"
+    config = rented.folder / "joined_ssh_config"
     # The rented nodes' comes last, since it ends with settings for every host, and the first value wins.
-    draft.write_bytes(own.config.read_bytes() + account.encode() + rented.config.read_bytes())
-    return replace(whole, config=draft.replace(config))
+    write_whole(config, own.config.read_bytes() + account.encode() + rented.config.read_bytes())
+    return replace(whole, config=config)
 
 
 def _bare(spec: ClusterSpec) -> ClusterSpec:

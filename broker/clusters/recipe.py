@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import TypeAdapter, ValidationError
 
 from broker.errors import Misuse
+from broker.remote.ssh import write_whole
 from broker.spec.cluster import ClusterSpec, Group, cluster_from
 from broker.spec.document import Document
 from stacks.boot.drivers import Driver
@@ -42,10 +43,7 @@ _RECIPE = TypeAdapter(Recipe)
 
 
 def save_recipe(folder: Path, recipe: Recipe) -> None:
-    draft = folder / f"{_FILE}.new"
-    draft.touch(mode=0o600)
-    draft.write_bytes(_RECIPE.dump_json(recipe))
-    draft.replace(folder / _FILE)
+    write_whole(folder / _FILE, _RECIPE.dump_json(recipe))
 
 
 def load_recipe(folder: Path) -> Recipe:

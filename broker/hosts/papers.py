@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import TypeAdapter, ValidationError
 
 from broker.errors import Misuse
+from broker.remote.ssh import write_whole
 from broker.spec.cluster import ClusterSpec, cluster_from
 from broker.spec.document import Document
 from stacks.boot.keys import ClusterKeys
@@ -35,10 +36,7 @@ _PAPERS = TypeAdapter(Papers)
 
 
 def save_papers(folder: Path, papers: Papers) -> None:
-    draft = folder / f"{_FILE}.new"
-    draft.touch(mode=0o600)
-    draft.write_bytes(_PAPERS.dump_json(papers))
-    draft.replace(folder / _FILE)
+    write_whole(folder / _FILE, _PAPERS.dump_json(papers))
 
 
 def load_papers(folder: Path) -> Papers:

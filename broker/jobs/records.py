@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import TypeAdapter, ValidationError
 
 from broker.errors import Failed, Misuse
+from broker.remote.ssh import write_whole
 
 _FILE = "job.json"
 
@@ -79,10 +80,7 @@ class Jobs:
         return self.folder(number) / "snapshot"
 
     def save(self, job: Job) -> Job:
-        draft = self.folder(job.number) / f"{_FILE}.new"
-        draft.touch(mode=0o600)
-        draft.write_bytes(_JOB.dump_json(job))
-        draft.replace(draft.with_name(_FILE))
+        write_whole(self.folder(job.number) / _FILE, _JOB.dump_json(job))
         return job
 
     def close(self, job: Job, verdict: Verdict, unsynced: str | None = None) -> Job:
