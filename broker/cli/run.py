@@ -25,7 +25,7 @@ from broker.workspace import open_workspace
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "broker run NAME|FILE [options] -- COMMAND"
+    parser.epilog = "The command follows `--`, as in: broker run bert --fetch out -- torchrun train.py"
     add = parser.add_argument
     add("target", metavar="NAME|FILE", help="a running cluster, or a cluster file to launch first")
     add("--detach", "-d", action="store_true", help="return once the job is submitted")
