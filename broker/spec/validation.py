@@ -58,11 +58,9 @@ def whole_number(lowest: int, highest: int) -> PlainValidator:
     return text(parse)
 
 
-def one_of(choices: Sequence[str], unsupported: Sequence[str] = ()) -> PlainValidator:
+def one_of(choices: Sequence[str]) -> PlainValidator:
     def parse(value: str) -> str:
         choice = unicodedata.normalize("NFKC", value).lower().replace("_", "-")
-        if choice in unsupported:
-            raise BadInput(f"this version cannot set up {choice}. Choose from: {', '.join(choices)}.")
         if choice not in choices:
             raise BadInput(f"{value[:40]!r} is not known. {suggest(value, choices)}")
         return choice

@@ -43,21 +43,23 @@ def test_every_node_gets_the_folder_its_rank_and_the_very_arguments(start_server
     (servers[0].home / WORK / "job.py").write_text("a result")
     for name in ("old.py", "job.py"):
         Path(name).unlink()
-    assert run("--", "ls *.py | xargs echo has").out.splitlines() in (
-        ["demo-0 | has job.py", "demo-1 | ls: cannot access '*.py': No such file or directory", "demo-1 | has"],
-        ["demo-1 | ls: cannot access '*.py': No such file or directory", "demo-1 | has", "demo-0 | has job.py"],
-    )
+    assert sorted(run("--", "echo *.py").out.splitlines()) == ["demo-0 | job.py", "demo-1 | *.py"]
     assert broker("logs", "demo", "1", "--node", "1").out == f"{seen['demo-1']}\n"
 
 
 def test_one_rank_that_fails_stops_the_rest_and_its_status_is_passed_on(start_server):
     first, _ = rented(start_server)
-    orphan = "if os.fork() == 0:\n  os.setsid()\n  if os.fork(): os._exit(0)\n  pathlib.Path('forked').touch()"
-    body = f"if rank == 0:\n {orphan.replace(chr(10), chr(10) + ' ')}\n {WAIT}\n"
-    body += f"while not os.path.exists('{first.home / WORK}/forked'): time.sleep(0.05)\ntime.sleep(0.2); sys.exit(7)"
+    body = f"""
+if rank == 0:
+    if not os.fork():  # an orphan in a session of its own, as torchrun's workers become
+        os.setsid()
+        if os.fork(): os._exit(0)
+    os.write(1, b'pid %d\\n' % os.getpid()); pathlib.Path(str(os.getpid()) + '.up').touch(); time.sleep(999)
+while len(list(pathlib.Path('{first.home / WORK}').glob('*.up'))) < 2: time.sleep(0.05)
+sys.exit(7)"""
     result = run(*script(body), expect=7)
     assert "Job 1 failed: the command ended with status 7 on demo-1." in result.err
-    assert pids_in(result.out)
+    assert len(pids_in(result.out)) == 2
     assert not any(map(is_alive, pids_in(result.out)))
 
     assert "give an --image" in run("--", "no-such-program", "x", expect=127).err
