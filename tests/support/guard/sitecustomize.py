@@ -1,9 +1,12 @@
 """Refuses and records any connection that is not to loopback. Every Python process of a test loads it."""
 
+import gc
 import ipaddress
 import os
 import sys
 from pathlib import Path
+
+gc.set_threshold(100_000)  # at the usual rate, collecting takes a sixth of the time that the SDKs take to import
 
 
 def is_loopback(host):
