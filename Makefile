@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCE := broker stacks providers pricing
 
-.PHONY: demo test test-nodes test-ddp chaos lint benchmark lock setup
+.PHONY: demo test test-slow test-nodes test-ddp chaos lint benchmark lock setup
 
 demo: setup
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
 
 test: setup
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -q $(PYTEST_FLAGS)
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -q -m 'not slow' $(PYTEST_FLAGS)
+
+test-slow: setup
+	$(BIN)/pytest -n auto --maxprocesses 8 -q -m slow $(PYTEST_FLAGS)
 
 chaos: setup
 	$(BIN)/python -m tests.chaos.every_step

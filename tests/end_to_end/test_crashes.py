@@ -32,6 +32,7 @@ def test_a_sequence_through_pulumi_keeps_every_promise():
     assert int(run_module("tests.chaos", "--engine", "--workers", "1", "--seed", "2")["kills"]) > 0
 
 
+@pytest.mark.slow
 def test_one_down_cleans_up_after_a_kill_at_each_step_of_up():
     """`make chaos` does so on every cloud. This one takes the most steps."""
     assert int(run_module("tests.chaos.every_step", "aws")["kills"]) >= 10
@@ -86,6 +87,7 @@ def test_status_restores_a_timer_that_is_gone(without_pulumi, cloud):
     assert machines()["demo-0"].deadline == only_cluster()["deadline"]
 
 
+@pytest.mark.slow
 def test_of_commands_racing_on_one_cluster_one_changes_it_and_the_others_wait_or_say_so(simulate):
     file = file_on("tencent", 2)
     launches = [start_broker("up", file, "--yes", "--no-wait") for _ in range(2)]

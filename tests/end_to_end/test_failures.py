@@ -49,6 +49,7 @@ def test_a_cloud_that_refuses_is_found_out_by_reading(fault, code):
     assert broker_json("status", "--all")["clusters"] == []
 
 
+@pytest.mark.slow
 def test_a_hundred_failed_creates_cost_nothing():
     broker("sim", "fault", "no-capacity")
     up = broker(

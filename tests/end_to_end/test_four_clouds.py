@@ -70,6 +70,7 @@ def check_that_extend_moves_every_timer():
 
 
 @pytest.mark.parametrize("cloud", CLOUDS)
+@pytest.mark.slow
 def test_a_machine_ends_on_time_though_its_launch_was_killed_as_it_appeared(cloud):
     with clouds_kept_running():
         with start_broker("up", cluster_file(clouds=cloud, limits="{ttl: 1h}"), "--yes") as up:

@@ -33,6 +33,7 @@ def break_every_timer():
             machine.details["poweroff"] = None
 
 
+@pytest.mark.slow
 def test_a_new_laptop_finds_everything_in_every_account_and_region():
     for cloud in CLOUDS:
         up(cloud, name=f"expired-{cloud}", limits="{ttl: 40m}")

@@ -19,6 +19,7 @@ def addresses():
     return {node["name"]: node["private_ip"] for node in only_cluster()["nodes"]}
 
 
+@pytest.mark.slow
 def test_pulumi_adds_to_the_stack_that_it_has_and_to_one_that_it_lost(simulate):
     up(file_on("aws"))
     assert "network is built" not in broker("scale", "demo", "--count", 16, "--yes").err
