@@ -28,6 +28,7 @@ def test_random_sequences_keep_every_promise():
     assert (figures["sequences"], int(figures["kills"]) > 0) == ("8", True)
 
 
+@pytest.mark.slow
 def test_a_sequence_through_pulumi_keeps_every_promise():
     assert int(run_module("tests.chaos", "--engine", "--workers", "1", "--seed", "2")["kills"]) > 0
 

@@ -100,7 +100,7 @@ def test_no_key_of_own_servers_is_accepted_and_ignored(start_server):
     assert planned(entry(server), provision="true") != plain
 
 
-@pytest.mark.parametrize("cloud", CLOUDS)
+@pytest.mark.parametrize("cloud", [pytest.param(c, marks=[pytest.mark.slow] * (c != "aws")) for c in CLOUDS])
 def test_no_key_is_accepted_and_ignored(cloud):
     with open_workspace(print, simulate=True) as workspace:
         _, plain = specs_for(workspace, clouds=cloud)
