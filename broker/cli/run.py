@@ -119,8 +119,9 @@ def _is_running(arguments: argparse.Namespace, name: str) -> bool:
     with open_workspace(output.say, simulate=arguments.simulate) as workspace:
         try:
             entrance_of(workspace, name)
-        except Misuse:
-            return False
+        except Misuse:  # a running cluster whose keys are damaged has no entrance either
+            ledger = workspace.ledger
+            return bool(ledger.held(name)) or any(c.name == name and c.state == "running" for c in ledger.clusters())
     return True
 
 

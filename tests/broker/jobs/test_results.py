@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from broker.home import home_folder
 from tests.support.cli import broker, cluster_file, simulated, start_broker
 from tests.support.jobs import await_output, run, script
 from tests.support.servers import rented, stand_in
@@ -73,6 +74,13 @@ def test_a_reclaim_too_late_for_a_new_node_still_brings_the_results_home(start_s
     broker("sim", "advance", "1m")
     assert "cannot start again" in broker("logs", "demo", "--fetch", "out", "--down", expect=1).err
     assert (Path("out/0").read_text(), simulated()) == ("own", [])
+
+
+def test_a_cluster_that_cannot_be_entered_is_not_taken_for_a_fresh_launch():
+    broker("up", cluster_file(), "--yes")
+    next(home_folder().rglob("recipe.json")).write_text("damaged")
+    assert "recipe.json" in broker("run", "cluster.yaml", "--yes", "--down", "--", "true", expect=2).err
+    assert len(simulated("instance")) == 1
 
 
 def test_a_launch_whose_job_cannot_start_is_ended_again(start_server):
